@@ -66,13 +66,13 @@ def ours(root: Path, caches: str) -> None:
 def prepare() -> None:
     with fresh_cache() as caches:
         times = race(partial(ours, log(), caches), partial(with_pandas, log()), rounds=5)
-    report("prepare, against pandas", ROWS / times[0], ROWS / times[1], "rows/s", 2)
+    report("prepare, against pandas", "`read_csv` and `factorize`, writing nothing", ROWS, "rows", times)
 
 
 def torchrec() -> None:
     with fresh_cache() as caches:
         times = race(partial(ours, log(), caches), partial(with_torchrec, log(), caches), rounds=1)
-    report("prepare, against TorchRec", ROWS / times[0], ROWS / times[1], "rows/s", 20)
+    report("prepare, against TorchRec", "`tsv_to_npys` and `sparse_to_contiguous`", ROWS, "rows", times, 20)
 
 
 def load() -> None:
@@ -93,7 +93,7 @@ def load() -> None:
                 loader = module(batch_size=size, shuffle=shuffle).train_dataloader()
                 times = race(partial(drain, loader), partial(drain, peer), rounds=9)
                 job = f"load {'shuffled' if shuffle else 'in order'}, batch {size:,}"
-                report(job, len(rows) / times[0], len(rows) / times[1], "rows/s", 2)
+                report(job, "TorchRec's in-memory binary pipe", len(rows), "rows", times)
 
 
 def step() -> None:
@@ -116,7 +116,7 @@ def step() -> None:
 def memory() -> None:
     small, large = (prepare_alone("CriteoDataModule", root=log(rows, 10_000))[1] for rows in (10**6, 10**7))
     figures = f"{small:.2f} and {large:.2f} GB, {large / small:.2f}x"
-    note("peak memory at 1 and 10 million rows, fixed vocabulary", figures, "target under 1.5x and 2 GB")
+    note("peak memory at 1 and 10 million rows, fixed vocabulary", figures, "under 1.5x and 2 GB")
 
 
 def kaggle() -> None:
@@ -126,12 +126,6 @@ def kaggle() -> None:
 
 if __name__ == "__main__":
     run(
-        {
-            "prepare": prepare,
-            "torchrec": torchrec,
-            "load": load,
-            "step": step,
-            "memory": memory,
-            "kaggle": kaggle,
-        }
+        {"prepare": prepare, "load": load, "step": step},
+        {"torchrec": torchrec, "memory": memory, "kaggle": kaggle},
     )

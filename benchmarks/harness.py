@@ -1,6 +1,7 @@
 """Timing, peak memory and the table of results."""
 
 import json
+import logging
 import os
 import re
 import statistics
@@ -8,12 +9,33 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable
+import warnings
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 WORK = Path(os.environ.get("DATAMODULES_BENCH_DIR", Path(tempfile.gettempdir()) / "datamodules-bench"))
 """Generated inputs stay here between runs."""
+RESULTS_VARIABLE = "DATAMODULES_BENCH_RESULTS"
+HEADER = "| job | ours | peer | ratio | target |\n|---|--:|---|--:|---|"
+Sections = dict[str, Callable[[], None]]
+
+
+class Result(NamedTuple):
+    job: str
+    ours: str
+    peer: str = ""
+    ratio: float | None = None
+    target: str = ""
+
+    def row(self) -> str:
+        ratio = "" if self.ratio is None else f"{self.ratio:.1f}x"
+        missed = ", missed" if self.ratio and self.ratio < float(self.target[:-1]) else ""
+        return f"| {self.job} | {self.ours} | {self.peer} | {ratio} | {self.target}{missed} |"
+
+
+class Unavailable(Exception):
+    """A section needs real data that is not at hand."""
 
 
 def real_data(name: str) -> Path | None:
@@ -53,14 +75,27 @@ def drain(batches: Iterable[Any]) -> None:
         pass
 
 
-def report(job: str, ours: float, peer: float, unit: str, target: float | None = None) -> None:
-    """Print two rates, in `unit`, and their ratio."""
-    verdict = "" if target is None else f"target {target:g}x" + ("" if ours / peer >= target else ", MISSED")
-    print(f"| {job} | {ours:,.0f} {unit} | {peer:,.0f} {unit} | {ours / peer:.1f}x | {verdict} |", flush=True)
+def report(job: str, peer: str, amount: float, unit: str, times: Sequence[float], target: float = 2) -> None:
+    """Our rate for `amount` of `unit`, and its ratio to the peer's. `times` are ours and the peer's."""
+    _record(Result(job, f"{amount / times[0]:,.0f} {unit}/s", peer, times[1] / times[0], f"{target:g}x"))
 
 
 def note(job: str, figure: str, target: str = "") -> None:
-    print(f"| {job} | {figure} | | | {target} |", flush=True)
+    _record(Result(job, figure, target=target))
+
+
+def _record(result: Result) -> None:
+    print(result.row(), flush=True)
+    if path := os.environ.get(RESULTS_VARIABLE):
+        with Path(path).open("a") as file:
+            print(json.dumps(result), file=file)
+
+
+def quiet_trainer(**options: Any) -> Any:
+    from lightning.pytorch import Trainer
+
+    off = ("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary")
+    return Trainer(**dict.fromkeys(off, False) | options)  # type: ignore[arg-type]
 
 
 _PREPARE = """
@@ -94,11 +129,14 @@ def prepare_alone(module: str, **options: Any) -> tuple[float, float]:
     return float(elapsed), peak * 1024 / 1e9
 
 
-def run(sections: dict[str, Callable[[], None]]) -> None:
-    """Run the sections named on the command line, or all."""
-    import logging
-
-    logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
-    print("| job | ours | peer | ratio | |\n|---|--:|--:|--:|---|")
-    for name in sys.argv[1:] or sections:
-        sections[name]()
+def run(usual: Sections, slow: Sections) -> None:
+    """Run the sections named on the command line, or the usual ones. `all` adds the slow ones."""
+    logging.disable(logging.INFO)
+    warnings.simplefilter("ignore")
+    print(HEADER)
+    sections = usual | slow
+    for name in sections if sys.argv[1:] == ["all"] else sys.argv[1:] or usual:
+        try:
+            sections[name]()
+        except (ModuleNotFoundError, Unavailable) as error:
+            note(name, f"not run: {error}")

@@ -83,22 +83,23 @@ def with_datasets(caches: str) -> None:
     lines.map(tokenise, batched=True, input_columns="text", remove_columns="text").map(group, batched=True)
 
 
-def _report_preparation(job: str, times: list[float], target: float) -> None:
+def _report_preparation(job: str, peer: str, times: list[float], target: float) -> None:
     megabytes = (corpus() / "train.txt").stat().st_size / 1e6
-    report(job, megabytes / times[0], megabytes / times[1], "MB/s", target)
+    report(job, peer, megabytes, "MB", times, target)
 
 
 def words() -> None:
     corpus()
     with fresh_cache() as caches:
-        _report_preparation("prepare words", race(partial(ours, caches, "word"), with_counter), 6)
+        times = race(partial(ours, caches, "word"), with_counter)
+    _report_preparation("prepare words", "a `Counter`, and one tensor per line", times, 6)
 
 
 def gpt2() -> None:
     corpus()
     with fresh_cache() as caches:
         times = race(partial(ours, caches, GPT2), partial(with_datasets, caches), rounds=1)
-    _report_preparation("prepare GPT-2 tokens", times, 5)
+    _report_preparation("prepare GPT-2 tokens", "`datasets`' `map` and grouping", times, 5)
 
 
 def load() -> None:
@@ -125,13 +126,8 @@ def load() -> None:
         ours, *others = race(
             *(partial(drain, loader) for loader in (data.train_dataloader(), *peers)), rounds=5
         )
-    report(
-        f"load {ROWS} x {LENGTH:,}, shuffled",
-        len(tokens) / ours / 1e6,
-        len(tokens) / min(others) / 1e6,
-        "M tokens/s",
-        5,
-    )
+    job, peer = f"load {ROWS} x {LENGTH:,}, shuffled", "litdata's `TokensLoader`, at its best worker count"
+    report(job, peer, len(tokens) / 1e6, "M tokens", (ours, min(others)), 5)
 
 
 def memory() -> None:
@@ -140,8 +136,8 @@ def memory() -> None:
         small, large = (
             prepare_alone("LanguageModelDataModule", root=corpus(size), **options)[1] for size in (100, 1000)
         )
-        note(f"peak memory at 100 MB and 1 GB, {tokenizer}", f"{small:.2f} and {large:.2f} GB", "target flat")
+        note(f"peak memory at 100 MB and 1 GB, {tokenizer}", f"{small:.2f} and {large:.2f} GB", "flat")
 
 
 if __name__ == "__main__":
-    run({"words": words, "gpt2": gpt2, "load": load, "memory": memory})
+    run({"words": words, "gpt2": gpt2, "load": load}, {"memory": memory})

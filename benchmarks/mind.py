@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.pytorch import Trainer
 from torch import Tensor
 from torch.utils.data import DataLoader
 
@@ -20,6 +19,7 @@ from benchmarks.harness import (
     generated,
     note,
     prepare_alone,
+    quiet_trainer,
     race,
     real_data,
     report,
@@ -57,13 +57,13 @@ def prepare() -> None:
         megabytes = sum(file.stat().st_size for file in root.glob("*/*.tsv")) / 1e6
         with fresh_cache() as caches:
             times = race(partial(ours, root, caches), partial(peers.prepare, root, splits), rounds=5)
-        report(f"prepare, {name}", megabytes / times[0], megabytes / times[1], "MB/s", 3)
+        report(f"prepare, {name}", "pandas and a Python loop, in memory", megabytes, "MB", times, 3)
 
 
 def large() -> None:
     root = generated("mind-large", partial(write_corpus, impressions=LARGE, articles=161_013))
     elapsed, peak = prepare_alone("MindDataModule", root=root)
-    note("prepare, MIND-large's size with its test split", f"{elapsed:.0f} s, {peak:.2f} GB", "target 3 GB")
+    note("prepare, MIND-large's size with its test split", f"{elapsed:.0f} s, {peak:.2f} GB", "3 GB")
 
 
 def load() -> None:
@@ -73,7 +73,8 @@ def load() -> None:
         ours, *others = race(
             *(partial(drain, x) for x in (module(root).train_dataloader(), *loaders)), rounds=5
         )
-        report(f"training loader, {name}", len(clicks) / ours, len(clicks) / min(others), "examples/s", 5)
+        peer = "a `Dataset` over token arrays, at the better of 0 and 2 workers"
+        report(f"load, {name}", peer, len(clicks), "examples", (ours, min(others)), 5)
 
 
 def padded(batch: Any) -> tuple[Tensor, ...]:
@@ -97,13 +98,13 @@ def step() -> None:
         steps = partial(train, model.train(), model.configure_optimizers())
         peer = partial(lambda model, inputs: peers.padded_scores(model, *inputs), model)
         times = race(partial(steps, model, batches), partial(steps, peer, list(map(padded, batches))))
-        report(f"NRMS training step, {name}", 192 / times[0], 192 / times[1], "examples/s", 5)
+        report(f"NRMS step, {name}", "the same weights on padded titles", 192, "examples", times, 5)
 
 
 def evaluate() -> None:
     data = module(small())
     model = NRMS(data.sizes).eval()
-    trainer = Trainer(accelerator="cpu", logger=False, enable_progress_bar=False)
+    trainer = quiet_trainer(accelerator="cpu")
     ours = seconds(lambda: trainer.validate(model, data, verbose=False))
 
     def per_impression(sample: list[Any]) -> None:
@@ -114,8 +115,9 @@ def evaluate() -> None:
     sample = list(map(padded, islice(data.val_dataloader(), 500)))
     with torch.inference_mode():
         peer = seconds(partial(per_impression, sample))
-    report("evaluation with metrics, MIND-small's size", SMALL["dev"] / ours, 500 / peer, "impressions/s", 20)
+    times = ours, peer * SMALL["dev"] / 500
+    report("validate, MIND-small's size", "encoding each impression", SMALL["dev"], "impressions", times, 20)
 
 
 if __name__ == "__main__":
-    run({"prepare": prepare, "load": load, "step": step, "evaluate": evaluate, "large": large})
+    run({"prepare": prepare, "load": load, "step": step, "evaluate": evaluate}, {"large": large})

@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from lightning.pytorch import Trainer
 from torch.utils.data import DataLoader
 
-from benchmarks.harness import WORK, drain, note, race, real_data, report, run
+from benchmarks.harness import WORK, Unavailable, drain, note, quiet_trainer, race, real_data, report, run
 from datamodules import PadCollate, SortingSampler, TableDataModule
 from datamodules.core.plan import Shard
 from datamodules.core.pretrained import load_pretrained
@@ -24,7 +23,7 @@ BERT = "distilbert/distilbert-base-uncased"
 
 def module(variant: Any, **options: Any) -> TableDataModule:
     if not (root := real_data(variant)):
-        raise SystemExit(f"DATAMODULES_REAL_DATA has no {variant}.")
+        raise Unavailable(f"DATAMODULES_REAL_DATA has no {variant}")
     return TableDataModule(variant=variant, root=root, cache_dir=WORK / "cache", **options)
 
 
@@ -39,7 +38,7 @@ def padding() -> None:
         note(
             f"padding at batch 32, {variant}",
             f"{shares[0]:.2%}, against {shares[1]:.0%} at random",
-            "target 1%",
+            "1%",
         )
 
 
@@ -52,12 +51,12 @@ def load() -> None:
     collator = DataCollatorWithPadding(load_pretrained("AutoTokenizer", BERT))
     peer = DataLoader(rows, 32, shuffle=True, collate_fn=collator)
     times = race(partial(drain, data.train_dataloader()), partial(drain, peer))
-    report("loader, SST-2", len(rows) / times[0], len(rows) / times[1], "rows/s", 15)
+    report("load, SST-2", "`DataLoader` and `DataCollatorWithPadding`", len(rows), "rows", times, 15)
     batches = [rows[start : start + 32] for start in range(0, len(rows), 32)]
     times = race(
         *(lambda collate=c: drain(map(collate, batches)) for c in (PadCollate(masks=["input_ids"]), collator))
     )
-    report("collate function, SST-2", len(rows) / times[0], len(rows) / times[1], "rows/s", 2)
+    report("`PadCollate`, SST-2", "`DataCollatorWithPadding`", len(rows), "rows", times)
 
 
 def plan() -> None:
@@ -90,7 +89,7 @@ def step() -> None:
     optimizer, samples = model.configure_optimizers(), [typical("sorting"), typical("none")]
     train(samples[0][:1])
     times = race(*(partial(train, batches) for batches in samples), rounds=1)
-    report("DistilBERT training step, SST-2", 256 / times[0], 256 / times[1], "examples/s", 2)
+    report("DistilBERT step, SST-2", "random batches", 256, "examples", times)
 
 
 def accuracy() -> None:
@@ -99,13 +98,12 @@ def accuracy() -> None:
         for seed in range(3):
             torch.manual_seed(seed)
             data = module("banking77", grouping=grouping, seed=seed)
-            quiet: Any = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-            trainer = Trainer(max_epochs=8, limit_val_batches=0, enable_model_summary=False, **quiet)
+            trainer = quiet_trainer(max_epochs=8, limit_val_batches=0)
             trainer.fit(model := Classifier(data.sizes), data)
             found.append(trainer.test(model, data, verbose=False)[0]["test/accuracy"])
         figures = f"{statistics.mean(found):.1%} ({', '.join(f'{value:.1%}' for value in found)})"
-        note(f"BANKING77 test accuracy, grouping {grouping}", figures, "target 80%")
+        note(f"BANKING77 test accuracy, grouping {grouping}", figures, "80%")
 
 
 if __name__ == "__main__":
-    run({"padding": padding, "load": load, "plan": plan, "step": step, "accuracy": accuracy})
+    run({"padding": padding, "load": load, "plan": plan, "step": step}, {"accuracy": accuracy})

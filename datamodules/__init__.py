@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from datamodules.core.module import CorpusDataModule as CorpusDataModule
     from datamodules.criteo.batches import CriteoBatch as CriteoBatch
     from datamodules.criteo.module import CriteoDataModule as CriteoDataModule
+    from datamodules.dialog.batches import DialogBatch as DialogBatch
+    from datamodules.dialog.module import DialogDataModule as DialogDataModule
     from datamodules.lm.batches import LanguageModelBatch as LanguageModelBatch
     from datamodules.lm.module import LanguageModelDataModule as LanguageModelDataModule
     from datamodules.mind.batches import MindBatch as MindBatch
@@ -31,6 +33,8 @@ _HOMES = {
     "CriteoBatch": "criteo.batches",
     "CriteoDataModule": "criteo.module",
     "DataError": "core.errors",
+    "DialogBatch": "dialog.batches",
+    "DialogDataModule": "dialog.module",
     "ExactResume": "core.callbacks",
     "LanguageModelBatch": "lm.batches",
     "LanguageModelDataModule": "lm.module",

@@ -13,18 +13,9 @@ from torch.nn import functional as F
 from datamodules import DataError, LanguageModelBatch
 from datamodules.core.predictions import Predictions
 from datamodules.lm.batches import IGNORED
-from models.metrics import ExactMean
+from models.metrics import ExactMean, Perplexity
 
 _ADAPTIVE_FROM, _ADAPTIVE_CUTOFFS = 100_000, (20_000, 40_000, 200_000)
-
-
-class Perplexity(ExactMean):
-    """From the loss of each token, in nats."""
-
-    higher_is_better = False
-
-    def compute(self) -> Tensor:
-        return super().compute().exp()
 
 
 class Bits(ExactMean):

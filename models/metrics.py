@@ -32,6 +32,15 @@ class ExactMean(Metric):
         return torch.tensor(mean if self.count and not self.broken else torch.nan, device=self.device)
 
 
+class Perplexity(ExactMean):
+    """From the loss of each token, in nats."""
+
+    higher_is_better = False
+
+    def compute(self) -> Tensor:
+        return super().compute().exp()
+
+
 class HistogramAUC(Metric):
     """The area under the ROC curve from logits, in 4 MB for any number of rows.
 

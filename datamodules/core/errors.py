@@ -1,7 +1,7 @@
 """The error for anything that a user can put right, and helpers to word it."""
 
 import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 
@@ -41,3 +41,17 @@ def require_at_least(minimum: int, **options: int | None) -> None:
     for name, value in options.items():
         if value is not None and (not hasattr(value, "__index__") or value < minimum):
             raise DataError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
+
+
+def require_share(**options: float) -> None:
+    for name, value in options.items():
+        if not 0 < value < 1:
+            raise DataError(f"{name} must be between 0 and 1, not {value}.")
+
+
+def require_names(option: str, names: Iterable[str], known: Collection[str]) -> None:
+    if isinstance(names, str):
+        raise DataError(f"{option} is a list of names, such as [{next(iter(known))!r}].")
+    for name in names:
+        if name not in known:
+            raise unknown(f"name in {option}:", name, known)

@@ -6,7 +6,7 @@ import re
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -20,6 +20,7 @@ from datamodules.core.store import whole_folder
 
 BLOCK_BYTES = 8 << 20
 MAX_LINE_BYTES = 64 << 20
+_INSIDE = "!/"
 _UNREADABLE = (OSError, EOFError, zlib.error, zipfile.BadZipFile, tarfile.TarError, RuntimeError)
 
 
@@ -29,6 +30,7 @@ class RawFile:
 
     path: Path
     member: str | None = None
+    """A zip inside a zip is followed by `!/`."""
 
     def __str__(self) -> str:
         return f"{self.path}/{self.member}" if self.member else str(self.path)
@@ -36,6 +38,11 @@ class RawFile:
     @property
     def name(self) -> str:
         return PurePosixPath(self.member).name if self.member else self.path.name
+
+    @property
+    def form(self) -> list[Any]:
+        """What decides how the file is read, beside its content."""
+        return [self.member, self.path.suffixes]
 
     @property
     def size(self) -> int | None:
@@ -49,7 +56,8 @@ class RawFile:
             if self.member and is_tar(self.path):
                 stream = stack.enter_context(self._in_tar(stream))
             elif self.member:
-                stream = stack.enter_context(stack.enter_context(zipfile.ZipFile(stream)).open(self.member))
+                for name in self.member.split(_INSIDE):
+                    stream = stack.enter_context(stack.enter_context(zipfile.ZipFile(stream)).open(name))
             if self.name.lower().endswith(".gz"):
                 stream = stack.enter_context(gzip.open(stream))
             yield stream
@@ -106,13 +114,20 @@ def natural_order(name: object) -> list[Any]:
 
 def files_in(place: Path) -> list[RawFile]:
     """The files in a zip, or in a folder and the folders directly inside it. Hidden ones are left out."""
+    if not place.is_dir():
+        return zip_members(RawFile(place))
     with reading(place):
-        if place.is_dir():
-            files = [RawFile(path) for path in [*place.glob("*"), *place.glob("*/*")] if path.is_file()]
-            files = [file for file in files if file.path.parent == place or file.path.parent.name[0] != "."]
-        else:
-            with zipfile.ZipFile(place) as archive:
-                files = [RawFile(place, item.filename) for item in archive.infolist() if not item.is_dir()]
+        paths = [path for path in [*place.glob("*"), *place.glob("[!.]*/*")] if path.is_file()]
+    return _visible(map(RawFile, paths))
+
+
+def zip_members(file: RawFile) -> list[RawFile]:
+    folder = file.member + _INSIDE if file.member else ""
+    with file.open() as stream, zipfile.ZipFile(stream) as archive:
+        return _visible(RawFile(file.path, folder + name) for name in archive.namelist() if name[-1:] != "/")
+
+
+def _visible(files: Iterable[RawFile]) -> list[RawFile]:
     return sorted((file for file in files if not file.name.startswith(".")), key=natural_order)
 
 

@@ -72,6 +72,8 @@ class GroupedPlan:
     shuffle: bool = False
     drop_last: bool = False
     seed: int = 0
+    exact: bool = False
+    """Whether `lengths` are classes already, so that no two may be merged."""
     _known_cuts: dict[int, np.ndarray] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -85,7 +87,8 @@ class GroupedPlan:
     def _classes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The class of each length, and each class's size and longest length. Class 0 is the longest."""
         counts = np.bincount(self.lengths)
-        boundaries = fine_boundaries(len(counts)) if self.boundaries is None else np.sort(self.boundaries)
+        unbucketed = np.arange(len(counts)) if self.exact else fine_boundaries(len(counts))
+        boundaries = unbucketed if self.boundaries is None else np.sort(self.boundaries)
         values = np.flatnonzero(counts)[::-1]
         begins = np.diff(np.searchsorted(boundaries, values), prepend=len(boundaries) + 1) != 0
         of_length = np.zeros(len(counts), np.uint32)

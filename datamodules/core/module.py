@@ -17,6 +17,7 @@ from datamodules.core.cache import Recipe, cache_folder, open_or_build
 from datamodules.core.console import say
 from datamodules.core.errors import DataError, changes, require_at_least, unknown
 from datamodules.core.loader import Cursor, Gather, Loader, PerRank, TrainLoader
+from datamodules.core.paths import absolute
 from datamodules.core.plan import FixedPlan, Plan
 from datamodules.core.store import Store, digest_of
 
@@ -61,6 +62,8 @@ class CorpusDataModule(LightningDataModule, ABC):
         {"variant", "root", "cache_dir", "batch_size", "eval_batch_size", "prefetch", "scheduler"}
     )
     """Options that may change in mid-epoch, as long as the plan and the training data stay the same."""
+    path_options: ClassVar[tuple[str, ...]] = ()
+    """Options that name a user's files, relative to root. They may change in mid-epoch too."""
 
     def __post_init__(self) -> None:
         super().__init__()
@@ -75,6 +78,9 @@ class CorpusDataModule(LightningDataModule, ABC):
             if self.variant == "synthetic":
                 raise DataError("The synthetic variant writes its own files. Leave out root or the variant.")
             self.root = Path(self.root).expanduser().absolute()
+        else:
+            for name in self.path_options:
+                setattr(self, name, absolute(getattr(self, name)))
         for name, value in self.options.items():
             setattr(self, name, value)
         self._set_hparams(self.options)
@@ -94,6 +100,16 @@ class CorpusDataModule(LightningDataModule, ABC):
         if stage == "train":
             return FixedPlan(examples, self.batch_size, self.shuffle, self.drop_last, self.seed)
         return FixedPlan(examples, self.eval_batch_size or self.batch_size)
+
+    def stored_split(self, stage: Stage, array: str) -> str:
+        """The stored split that a stage reads. Without `test.<array>`, test and predict read `val`."""
+        if stage not in ("test", "predict"):
+            return stage
+        if f"test.{array}" in self.store:
+            return "test"
+        lacking = "labelled test file" if array == "labels" else "test file"
+        say(f"There is no {lacking}, so {stage} scores the validation split.")
+        return "val"
 
     @property
     def options(self) -> dict[str, Any]:
@@ -129,6 +145,12 @@ class CorpusDataModule(LightningDataModule, ABC):
         """Counts of whatever was left out or is unknown."""
         return dict(self.store.meta["report"])
 
+    def vocabulary(self, name: str = "tokens") -> Any:
+        """The text of each id of one of the corpus's vocabularies."""
+        if name not in (known := self.store.digests("vocabulary")):
+            raise unknown("vocabulary", name, known)
+        return self.store.strings(f"vocabulary.{name}")
+
     def prepare_data(self) -> None:
         _ = self.store
 
@@ -143,7 +165,8 @@ class CorpusDataModule(LightningDataModule, ABC):
 
     def train_dataloader(self) -> TrainLoader:
         plan, gather = self.split("train")
-        identity = {name: value for name, value in self.options.items() if name not in self.free_options}
+        free = self.free_options | {*self.path_options}
+        identity = {name: value for name, value in self.options.items() if name not in free}
         identity["the training data's digest"] = digest_of(self.store.digests("train"))
         return TrainLoader(plan, gather, prefetch=self.prefetch, identity=identity, cursor=self._cursor)
 

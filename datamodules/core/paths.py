@@ -1,7 +1,7 @@
 """Options that name a user's own files: paths, folders and globs."""
 
 import glob
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,8 @@ def absolute(paths: Any) -> Any:
     """The same option, so that a checkpoint finds its files from any folder."""
     if isinstance(paths, str | Path):
         return Path(paths).expanduser().absolute()
+    if isinstance(paths, Mapping):
+        return {name: absolute(some) for name, some in paths.items()}
     return paths and [absolute(path) for path in paths]
 
 

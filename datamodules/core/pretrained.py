@@ -44,6 +44,14 @@ class HuggingFaceTokenizer:
         self.added = added["special_tokens_mask"].index(0), added["special_tokens_mask"][::-1].index(0)
         self.fast = None if any(self.added) else _as_tiktoken(self.tokenizer)
 
+    @property
+    def end(self) -> int:
+        """The token that closes a document or a turn."""
+        for end in (self.tokenizer.eos_token_id, self.tokenizer.sep_token_id):
+            if end is not None:
+                return int(end)
+        raise DataError(f"The tokeniser {self.tokenizer.name_or_path} has no end or separator token.")
+
     def ids(self, texts: Sequence[str]) -> list[Any]:
         if self.fast:
             try:

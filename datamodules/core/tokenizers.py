@@ -32,6 +32,9 @@ class Pieces(NamedTuple):
     def counts(self) -> tuple[pa.Array, np.ndarray]:
         return self.distinct, np.bincount(self.rows.values, minlength=len(self.distinct))
 
+    def encode(self, vocabulary: Vocabulary) -> Ragged:
+        return self.rows.with_values(vocabulary.encode(self.distinct).take(self.rows.values))
+
 
 class Tokenizer(Protocol):
     symbols: pa.Array
@@ -100,4 +103,4 @@ class WordTokenizer:
         self.symbols = self.vocabulary.symbols
 
     def encode(self, pieces: Pieces) -> Ragged:
-        return pieces.rows.with_values(self.vocabulary.encode(pieces.distinct).take(pieces.rows.values))
+        return pieces.encode(self.vocabulary)

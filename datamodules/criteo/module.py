@@ -105,7 +105,7 @@ class CriteoDataModule(CorpusDataModule):
         rank, world_size = (shard or current_shard()) if self.hybrid_parallel else Shard()
         return self.features.share(self.sizes["cardinalities"], world_size)[rank]
 
-    def vocabulary(self, column: str) -> np.ndarray:
+    def vocabulary(self, column: str) -> np.ndarray:  # type: ignore[override]
         """The hex values of a column's ids 1, 2, ..., as numbers, before any max_cardinality."""
         if f"vocabulary.{column}" not in self.store:
             raise DataError(f"There is no vocabulary for {column!r}. Binary files bring only their ids.")

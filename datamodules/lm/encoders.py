@@ -11,7 +11,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from datamodules.core.errors import DataError
 from datamodules.core.numerals import string_buffers
 from datamodules.core.pretrained import HuggingFaceTokenizer
 from datamodules.core.ragged import Ragged
@@ -162,11 +161,7 @@ class Pretrained(FixedEncoder):
 
     @property
     def end(self) -> int:
-        tokenizer = self.tokenizer.tokenizer
-        for end in (tokenizer.eos_token_id, tokenizer.sep_token_id):
-            if end is not None:
-                return int(end)
-        raise DataError(f"The tokeniser {self.name} has no end or separator token to put between documents.")
+        return self.tokenizer.end
 
     def cut(self, data: bytes) -> int:
         for place in _late_gaps(data)[:100]:

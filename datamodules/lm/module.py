@@ -10,12 +10,11 @@ import numpy as np
 from torch import Tensor
 
 from datamodules.core.cache import Recipe, stamp
-from datamodules.core.console import say
 from datamodules.core.errors import DataError, require_at_least
 from datamodules.core.jobs import workers
 from datamodules.core.loader import Loader, PerRank
 from datamodules.core.module import CorpusDataModule, Split, Stage
-from datamodules.core.paths import Files, Paths, absolute, expand, without_held_out
+from datamodules.core.paths import Files, Paths, expand, without_held_out
 from datamodules.core.store import StoreWriter, digest_of
 from datamodules.core.tokenizers import tokenizer_key
 from datamodules.lm import encoders, sources, synthetic
@@ -92,16 +91,9 @@ class LanguageModelDataModule(CorpusDataModule):
     scheduler: str | None = None
     """The address of a Dask scheduler to prepare on. Its workers must see the files and cache_dir."""
 
-    free_options = CorpusDataModule.free_options | {"train", "val", "test", "extra_val", "vocabulary_file"}
+    path_options = ("train", "val", "test", "extra_val", "vocabulary_file")
 
     def __post_init__(self) -> None:
-        if self.root is None:
-            self.train, self.val, self.test, self.vocabulary_file = map(
-                absolute, (self.train, self.val, self.test, self.vocabulary_file)
-            )
-            self.extra_val = self.extra_val and {
-                name: absolute(paths) for name, paths in self.extra_val.items()
-            }
         super().__post_init__()
         require_at_least(1, sequence_length=self.sequence_length, min_count=self.min_count)
         require_at_least(0, context_length=self.context_length, offset=self.offset)
@@ -147,15 +139,11 @@ class LanguageModelDataModule(CorpusDataModule):
 
     @cached_property
     def _symbols(self) -> list[str]:
-        return self.store.strings("vocabulary.tokens")
+        return self.vocabulary()
 
-    def vocabulary(self) -> list[str]:
-        """The text of each id."""
-        return list(self._symbols)
-
-    def tokens(self, split: str = "train") -> np.ndarray:
+    def tokens(self, split: Stage = "train") -> np.ndarray:
         """All ids of `train`, `val` or `test`, as a read-only memory map."""
-        return self.store.array(f"{self._stored(split)}.tokens")
+        return self.store.array(f"{self.stored_split(split, 'tokens')}.tokens")
 
     def decode(self, ids: Tensor | np.ndarray | Sequence[int]) -> str:
         """The text of one row of ids. -100 is passed over, and the end of a line of words is a line feed."""
@@ -183,9 +171,7 @@ class LanguageModelDataModule(CorpusDataModule):
                 f"The {self.variant} variant reads your own files. Pass root or train (--data.train FILE)."
             )
         files = found | named
-        layout = {
-            split: [[file.member, file.path.suffixes] for file in some] for split, some in files.items()
-        }
+        layout = {split: [file.form for file in some] for split, some in files.items()}
         inputs += [file.path for some in files.values() for file in some]
         if root and self._tar:
             inputs += [path for path in (self._tar, root / LM1B_VOCABULARY) if path.exists()]
@@ -225,14 +211,8 @@ class LanguageModelDataModule(CorpusDataModule):
         synthetic.write_corpus(scratch / "raw")
         return sources.find_files(scratch / "raw", self.variant)
 
-    def _stored(self, split: str) -> str:
-        if split in ("test", "predict") and "test.tokens" not in self.store:
-            say(f"There is no test file, so {split} scores the validation text.")
-            return "val"
-        return "test" if split == "predict" else split
-
     def split(self, stage: Stage) -> Split:
-        return self._split(stage, self._stored(stage))
+        return self._split(stage, self.stored_split(stage, "tokens"))
 
     def _split(self, stage: Stage, name: str) -> Split:
         tokens, ends = self.store.array(f"{name}.tokens"), self.store.array(f"{name}.ends")

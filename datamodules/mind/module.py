@@ -9,7 +9,7 @@ from typing import Any, Literal
 from datamodules.core.cache import Recipe
 from datamodules.core.console import say
 from datamodules.core.download import download
-from datamodules.core.errors import DataError, require_at_least, unknown
+from datamodules.core.errors import DataError, require_at_least, require_names
 from datamodules.core.loader import Loader
 from datamodules.core.module import CorpusDataModule, Split, Stage
 from datamodules.core.plan import FixedPlan
@@ -58,12 +58,8 @@ class MindDataModule(CorpusDataModule):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for option, known in (("fields", TEXT_FIELDS + LABEL_FIELDS), ("histories", tuple(EXTRA_COLUMNS))):
-            if isinstance(getattr(self, option), str):
-                raise DataError(f"{option} is a list of names, such as [{known[0]!r}].")
-            for name in getattr(self, option):
-                if name not in known:
-                    raise unknown(f"name in {option}:", name, known)
+        require_names("fields", self.fields, TEXT_FIELDS + LABEL_FIELDS)
+        require_names("histories", self.histories, EXTRA_COLUMNS)
         if not self.fields:
             raise DataError("fields is empty. Choose at least one, such as title.")
         require_at_least(0, negatives=self.negatives, random_articles=self.random_articles)
@@ -86,12 +82,6 @@ class MindDataModule(CorpusDataModule):
     def news_ids(self) -> list[str]:
         """The raw id of each article."""
         return self.store.strings("news.id")
-
-    def vocabulary(self, name: str = "tokens") -> list[str]:
-        """The text of each id of `tokens`, `user`, `category`, `subcategory` or `domain`."""
-        if name not in (known := self.store.digests("vocabulary")):
-            raise unknown("vocabulary", name, known)
-        return self.store.strings(f"vocabulary.{name}")
 
     def news_dataloader(self, batch_size: int = 1024) -> Loader[News]:
         """Every article in the order of its id, on every rank."""

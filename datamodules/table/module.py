@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from datamodules.core.cache import Recipe
-from datamodules.core.console import say
-from datamodules.core.errors import DataError, require_at_least
+from datamodules.core.errors import DataError, require_at_least, require_share
 from datamodules.core.grouping import GroupedPlan, bucket_boundaries, kmeans_boundaries
 from datamodules.core.module import CorpusDataModule, Split, Stage
-from datamodules.core.paths import Paths, absolute, expand, without_held_out
+from datamodules.core.paths import Paths, expand, without_held_out
 from datamodules.core.plan import FixedPlan
 from datamodules.core.store import StoreWriter, digest_of
 from datamodules.core.tokenizers import WORD, tokenizer_key
@@ -70,19 +69,15 @@ class TableDataModule(CorpusDataModule):
     buckets: int | Sequence[int] = 10
     """For bucket and kmeans: how many, or the longest length of each but the last."""
 
-    free_options = CorpusDataModule.free_options | {*_SPLITS, "max_tokens", "transform"}
+    free_options = CorpusDataModule.free_options | {"max_tokens", "transform"}
+    path_options = _SPLITS
 
     def __post_init__(self) -> None:
-        if self.root is None:
-            self.train, self.val, self.test, self.predict = (
-                absolute(getattr(self, split)) for split in _SPLITS
-            )
         transform = self.transform
         super().__post_init__()
         self.transform = transform
         require_at_least(1, max_tokens=self.max_tokens, max_length=self.max_length, min_count=self.min_count)
-        if not 0 < self.val_share < 1:
-            raise DataError(f"val_share must be between 0 and 1, not {self.val_share}.")
+        require_share(val_share=self.val_share)
         if len(self._text) not in (1, 2) or isinstance(self.numeric, str) or isinstance(self.columns, str):
             raise DataError("text is one column or a list of two, and numeric and columns are lists.")
         if self._label in (*self._text, *self.numeric):
@@ -108,10 +103,6 @@ class TableDataModule(CorpusDataModule):
         """The task, the classes' names, the vocabulary's size, and training statistics of the numbers."""
         return super().sizes | {"tokenizer": self.tokenizer}
 
-    def vocabulary(self) -> list[str]:
-        """The text of each id."""
-        return self.store.strings("vocabulary.tokens")
-
     def recipe(self) -> Recipe:
         tokenizer, inputs = tokenizer_key(self.tokenizer)
         shared = self.columns, self.quoted, self.tokenizer, self.max_length, self.min_count
@@ -127,9 +118,7 @@ class TableDataModule(CorpusDataModule):
         transform = transforms.resolve(self.transform) if isinstance(self.transform, str) else self.transform
         key = asdict(options) | {"tokenizer": tokenizer, "reader": _READER_VERSION}
         key["transform"] = transform and digest_of(transforms.fingerprint(transform))
-        key["files"] = {
-            split: [[file.member, file.path.suffixes] for file in some] for split, some in files.items()
-        }
+        key["files"] = {split: [file.form for file in some] for split, some in files.items()}
 
         def build(writer: StoreWriter, scratch: Path) -> None:
             own = (
@@ -174,7 +163,4 @@ class TableDataModule(CorpusDataModule):
     def _stored(self, stage: Stage) -> str:
         if stage == "predict":
             return next(split for split in _SPLITS[::-1] if f"{split}.tokens" in self.store)
-        if stage == "test" and "test.labels" not in self.store:
-            say("There is no labelled test file, so test scores the validation rows.")
-            return "val"
-        return stage
+        return self.stored_split(stage, "labels")

@@ -3,8 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from datamodules import CriteoDataModule, LanguageModelDataModule, MindDataModule, TableDataModule
+from datamodules import (
+    CriteoDataModule,
+    DialogDataModule,
+    LanguageModelDataModule,
+    MindDataModule,
+    TableDataModule,
+)
 from tests.criteo import files as criteo
+from tests.dialog import files as dialog
 from tests.lm import files as lm
 from tests.mind import files as mind
 from tests.table import files as table
@@ -48,6 +55,14 @@ CASES = {
         LanguageModelDataModule, lm.write_generated, {"layout": "shuffled", "document_ids": True}
     ),
     "lm-sentences": Case(LanguageModelDataModule, lm.write_generated, {"layout": "sentences"}, streams=True),
+    "dialog-hierarchical": Case(DialogDataModule, dialog.write_generated, {"max_turns": 4}, dialog.rows),
+    "dialog-flat": Case(
+        DialogDataModule,
+        dialog.write_generated,
+        {"layout": "flat", "separate_vocabularies": True},
+        dialog.rows,
+    ),
+    "dialog-graph": Case(DialogDataModule, dialog.write_generated, {"layout": "graph"}, dialog.rows),
     "table": Case(TableDataModule, table.write_generated, rows=table.rows),
     "table-max-tokens": Case(
         TableDataModule, table.write_generated, {"max_tokens": 60}, table.rows, fixed_size=False

@@ -170,7 +170,7 @@ def test_files_without_labels_are_for_predict(messages):
     (batch,) = data.predict_dataloader()
     assert (batch.labels, batch.inputs["attention_mask"].sum(1).tolist()) == (None, [3, 1])
     assert examples(data, "test") == EXPECTED
-    assert any("test scores the validation rows" in message for message in messages)
+    assert any("test scores the validation split" in message for message in messages)
     other = replace(data, predict="train.csv")
     assert (len(other.predict_dataloader().dataset), other.state_dict()) == (5, data.state_dict())
 

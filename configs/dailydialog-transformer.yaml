@@ -1,0 +1,15 @@
+# about: Replies on DailyDialog, with a Transformer
+# size: 7 MB of text
+# licence: CC BY-NC-SA 4.0
+data:
+  class_path: datamodules.DialogDataModule
+  init_args:
+    layout: flat
+    batch_size: 64
+model:
+  class_path: models.dialog.Transformer
+  init_args:
+    layers: 3
+trainer:
+  max_epochs: 10
+  gradient_clip_val: 1.0

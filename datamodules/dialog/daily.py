@@ -1,0 +1,50 @@
+"""DailyDialog's format: a dialogue on each line, and files with a label for each turn."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from datamodules.core.errors import quote
+from datamodules.core.files import RawFile
+from datamodules.core.ragged import Ragged
+from datamodules.core.vocabulary import split_distinct
+from datamodules.dialog.dialogues import LABELS, NO_LABEL, Count, Dialogues
+from datamodules.dialog.lines import END_OF_TURN, Lines
+
+_SPEAKERS = pa.array(["user0", "user1"])
+
+
+def read_daily(file: RawFile, label_files: Mapping[str, RawFile], count: Count) -> Dialogues:
+    """Two speakers take turns."""
+    lines = Lines.read(file)
+    texts, lengths = lines.turns()
+    if (unmarked := pc.index(pc.match_substring(lines.texts, END_OF_TURN), False).as_py()) >= 0:
+        raise lines.error(unmarked, f"there is no {END_OF_TURN}, which should end each turn.")
+    places = Ragged.ranges(np.zeros_like(lengths), lengths).values
+    dialogues = Dialogues.one_per_record(texts.combine_chunks(), _SPEAKERS.take(places % 2), lengths)
+    for kind, label_file in label_files.items():
+        dialogues.labels[kind] = _labels(kind, Lines.read(label_file), lines, lengths, count)
+    return dialogues
+
+
+def _labels(kind: str, own: Lines, dialogues: Lines, lengths: np.ndarray, count: Count) -> np.ndarray:
+    rows, known = dialogues.partners(own), LABELS[kind]
+    spaced = pc.replace_substring_regex(own.texts.combine_chunks(), "[,;]", " ")
+    spellings, found = split_distinct(pc.utf8_split_whitespace(spaced))
+    places = pc.index_in(spellings, pa.array(map(str, known))).fill_null(-1).to_numpy().take(found.values)
+    if len(wrong := np.flatnonzero(places < 0)):
+        label = quote(spellings[found.values[wrong[0]]])
+        raise own.error(
+            found.rows_of(wrong[0]), f"{label} is not one of the {kind}, {known[0]} to {known[-1]}."
+        )
+    fits = np.append(found.lengths, -1)[rows] == lengths
+    if len(misfits := np.flatnonzero(~fits)):
+        first = f"{dialogues.file.name}, line {dialogues.numbers[misfits[0]]}"
+        count(
+            f"dialogues whose {kind} do not match their turns, and are masked (first: {first})", len(misfits)
+        )
+    labels = np.full(lengths.sum(), NO_LABEL, np.int8)
+    labels[fits.repeat(lengths)] = found.with_values(places + known.start).take(rows[fits]).values
+    return labels

@@ -1,0 +1,53 @@
+"""A user's own graphs: one JSON record for each line of a split's dialogues or contexts."""
+
+from typing import Any
+
+import numpy as np
+
+from datamodules.core.errors import DataError, bad_line, quote
+from datamodules.core.files import RawFile
+from datamodules.core.ragged import Ragged
+from datamodules.core.records import json_records
+
+_HEAVIEST = float(np.finfo(np.float32).max)
+
+
+def read_edges(file: RawFile, record_turns: np.ndarray) -> tuple[Ragged, np.ndarray]:
+    """Each record's [edges, 2] turns, and the weights of all edges."""
+    ends, weights, lengths = [np.empty((0, 2), np.int32)], [np.empty(0, np.float32)], list[int]()
+    for records in json_records(file):
+        sources, targets, heavy = [], [], []
+        for number, record in records.items():
+            try:
+                if len(lengths) == len(record_turns):
+                    raise ValueError(f"the split has only {len(lengths):,} lines of dialogue")
+                own = _checked(record, int(record_turns[len(lengths)]))
+            except ValueError as error:
+                raise bad_line(file, number, f"{error}.") from None
+            sources += own[0]
+            targets += own[1]
+            heavy += own[2]
+            lengths.append(len(own[0]))
+        ends.append(np.array([sources, targets], np.int32).T)
+        weights.append(np.array(heavy, np.float32))
+    if len(lengths) < len(record_turns):
+        raise DataError(f"{file} has {len(lengths):,} graphs, for {len(record_turns):,} lines of dialogue.")
+    return Ragged.from_lengths(np.concatenate(ends), np.array(lengths)), np.concatenate(weights)
+
+
+def _checked(record: dict[str, Any], turns: int) -> tuple[list[int], list[int], list[float]]:
+    match record.get("edge_index"):
+        case [list(sources), list(targets)] if len(sources) == len(targets):
+            weights = record.get("edge_weight", [1] * len(sources))
+        case _:
+            raise ValueError('"edge_index" must be two lists of one length: the sources and the targets')
+    for turn in sources + targets:
+        if type(turn) is not int or not 0 <= turn < turns:
+            raise ValueError(f"an edge names turn {quote(turn)}, and the {turns} turns are numbered from 0")
+    if not isinstance(weights, list) or len(weights) != len(sources) or not all(map(_is_weight, weights)):
+        raise ValueError('"edge_weight" must be one finite number for each edge')
+    return sources, targets, weights
+
+
+def _is_weight(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) <= _HEAVIEST
