@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from datamodules.core.errors import bad_line
 from datamodules.core.files import RawFile
 from datamodules.core.records import json_records
+from datamodules.core.vocabulary import fold
 from datamodules.dialog.dialogues import Count, Dialogues
 
-_UNSPOKEN = {"system", "developer", "tool", "function"}
+_UNSPOKEN = pa.array(["system", "developer", "tool", "function"])
 
 
 def read_chat(file: RawFile, count: Count) -> Iterator[Dialogues]:
@@ -23,7 +25,7 @@ def read_chat(file: RawFile, count: Count) -> Iterator[Dialogues]:
                 raise bad_line(file, number, 'there is no list of "messages".')
             for place, message in enumerate(messages, 1):
                 try:
-                    role, content = message["role"].strip().lower(), message.get("content")
+                    role, content = message["role"].strip(" \t.:"), message.get("content")
                     texts.append(content.strip() if isinstance(content, str) else _text(message, count))
                 except (KeyError, TypeError, AttributeError):
                     role = None
@@ -32,14 +34,11 @@ def read_chat(file: RawFile, count: Count) -> Iterator[Dialogues]:
                 roles.append(role)
             lengths.append(len(messages))
         calls = np.array([text is None for text in texts], bool)
-        spoken = np.array([role not in _UNSPOKEN for role in roles], bool) & ~calls
+        speakers = fold(pa.array(roles, pa.string()))
+        spoken = ~np.asarray(pc.is_in(speakers, _UNSPOKEN)) & ~calls
         count("tool calls with no text, which are empty turns and no replies", int(calls.sum()))
-        yield Dialogues.one_per_record(
-            pa.array(texts, pa.string()).fill_null(""),
-            pa.array(roles, pa.string()),
-            np.array(lengths),
-            spoken,
-        )
+        turns = pa.array(texts, pa.string()).fill_null("")
+        yield Dialogues.one_per_record(turns, speakers, np.array(lengths), spoken)
 
 
 def _text(message: dict[str, Any], count: Count) -> str | None:

@@ -1,5 +1,6 @@
 """A user's own graphs: one JSON record for each line of a split's dialogues or contexts."""
 
+import json
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,9 @@ def _checked(record: dict[str, Any], turns: int) -> tuple[list[int], list[int], 
         case _:
             raise ValueError('"edge_index" must be two lists of one length: the sources and the targets')
     for turn in sources + targets:
-        if type(turn) is not int or not 0 <= turn < turns:
+        if type(turn) not in (int, float) or turn % 1:
+            raise ValueError(f'{quote(json.dumps(turn))} in "edge_index" is not a whole number')
+        if not 0 <= turn < turns:
             raise ValueError(f"an edge names turn {quote(turn)}, and the {turns} turns are numbered from 0")
     if not isinstance(weights, list) or len(weights) != len(sources) or not all(map(_is_weight, weights)):
         raise ValueError('"edge_weight" must be one finite number for each edge')

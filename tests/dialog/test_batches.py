@@ -159,7 +159,7 @@ def with_edges(tmp_path, graphs, write=write_chat, val=1, **options):
 
 def test_a_users_edges_stay_with_their_turns(tmp_path):
     graphs = [{"edge_index": [[0, 2, 3], [1, 1, 0]], "edge_weight": [0.5, 2, 9]}]
-    graphs += [{"edge_index": [[0], [0]]}, {"edge_index": [[1], [0]]}]
+    graphs += [{"edge_index": [[0], [0]]}, {"edge_index": [[1.0], [0]]}]
     found = [row[-2:] for row in all_rows(with_edges(tmp_path, graphs, max_turns=2).train_dataloader())]
     assert found == [[[], []], [[[0, 1]], [0.5]], [[[1, 0]], [2]], [[[0, 0]], [1]], [[], []], [[[1, 0]], [1]]]
     without_second = with_edges(tmp_path, graphs)

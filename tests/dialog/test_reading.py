@@ -144,7 +144,7 @@ def test_a_parallel_line_that_continues_none_is_one_example_with_its_own_speaker
 def test_chat_prompts_tools_and_parts(tmp_path):
     parts = [{"type": "text", "text": "what is"}, {"type": "image_url"}, {"type": "text", "text": "this"}]
     messages = [
-        {"role": "system", "content": "be kind"},
+        {"role": "Ｓystem:", "content": "be kind"},
         {"role": "user", "content": parts},
         {"role": "assistant", "content": None, "tool_calls": [{}]},
         {"role": "tool", "content": "cat"},
