@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test check
+.PHONY: demo test check install-check benchmarks
 
 demo: $(INSTALLED)
 	$(BIN)/python train.py fit --data mind --data.variant synthetic --trainer.max_epochs 2
@@ -15,6 +15,12 @@ check: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+install-check:
+	$(PYTHON) tests/install/check.py
+
+benchmarks: $(INSTALLED)
+	$(BIN)/python -m benchmarks
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

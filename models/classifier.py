@@ -3,16 +3,15 @@
 from typing import Any
 
 import torch
-from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torchmetrics.classification import MulticlassAccuracy, MulticlassF1Score
 
 from datamodules import DataError, TableBatch
 from datamodules.core.errors import require_at_least
-from datamodules.core.predictions import Predictions
-from models.metrics import ExactMean
-from models.text_encoders import load_encoder
+from models._shared.base import ReferenceModel
+from models._shared.metrics import ExactMean
+from models._shared.text_encoders import load_encoder
 
 
 class ConvolutionalEncoder(nn.Module):
@@ -53,7 +52,7 @@ class Error(ExactMean):
         return super().compute() ** (1 / self.power) * self.scale
 
 
-class Classifier(LightningModule):
+class Classifier(ReferenceModel):
     """Pools an encoder's vectors by their mean and their maximum, adds the numeric features, and projects.
 
     Args:
@@ -106,7 +105,6 @@ class Classifier(LightningModule):
             nn.Linear(pooled + len(features["mean"]), len(self.classes) or 1),
         )
         self.metrics: Any = nn.ModuleDict({split: self._metrics(target["std"]) for split in ("val", "test")})
-        self._predictions = Predictions()
 
     def _metrics(self, scale: float) -> nn.ModuleDict:
         if not self.classes:
@@ -164,9 +162,6 @@ class Classifier(LightningModule):
         else:
             self._predictions.add(batch.example_id, prediction=outputs)
         return outputs
-
-    def on_predict_end(self) -> None:
-        self._predictions.write_csv(self.trainer, self.hparams["predictions"])
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         lr = self.hparams["lr"] or (3e-5 if self.hparams["encoder"] else 1e-3)

@@ -3,20 +3,25 @@
 from typing import Any, ClassVar
 
 import torch
-from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
 from datamodules import DataError, DialogBatch
 from datamodules.core.console import say
 from datamodules.core.errors import require_at_least
-from datamodules.core.predictions import Predictions
-from models.context_encoders import GraphEncoder, HierarchicalEncoder, RecurrentEncoder, SelfAttentiveEncoder
-from models.decoder import Decoder, Memory
-from models.metrics import Perplexity
-from models.reply_metrics import BLEU, Distinct
+from models._shared.attention import require_heads
+from models._shared.base import ReferenceModel
+from models._shared.context_encoders import (
+    GraphEncoder,
+    HierarchicalEncoder,
+    RecurrentEncoder,
+    SelfAttentiveEncoder,
+)
+from models._shared.decoder import Decoder, Memory
+from models._shared.metrics import Perplexity
+from models._shared.reply_metrics import BLEU, Distinct
 
 
-class DialogModel(LightningModule):
+class DialogModel(ReferenceModel):
     """Predicts a reply from its context.
 
     Args:
@@ -48,8 +53,7 @@ class DialogModel(LightningModule):
         predictions = str(predictions)
         self.save_hyperparameters()
         require_at_least(1, width=width, layers=layers, heads=heads)
-        if width % heads or width % 2:
-            raise DataError(f"width must be even and a multiple of the {heads} heads, not {width}.")
+        require_heads(width, heads)
         if sizes["layout"] not in self.layouts:
             raise DataError(f"{type(self).__name__} needs the {self.layouts[0]} layout (--data.layout).")
         self.special, self.limit = sizes["special"], sizes["response_length"] - 2
@@ -62,7 +66,6 @@ class DialogModel(LightningModule):
         self.decoder = Decoder(replies, layers, heads, self.recurrent, dropout)
         self.perplexity: Any = nn.ModuleDict({"val": Perplexity(), "test": Perplexity()})
         self.bleu, self.distinct = BLEU(), nn.ModuleList([Distinct(pairs=False), Distinct(pairs=True)])
-        self._predictions = Predictions()
 
     def _embed(self, tokens: Tensor, speakers: Tensor) -> Tensor:
         return self.dropout((self.words(tokens) + self.speakers(speakers)) * self.words.embedding_dim**0.5)
@@ -116,17 +119,10 @@ class DialogModel(LightningModule):
             )
         return replies
 
-    @property
-    def _data(self) -> Any:
-        return self.trainer.datamodule  # type: ignore[attr-defined]
-
     def on_predict_end(self) -> None:
         if not self._data:
             say("The replies are returned as ids. Pass the DataModule to have them written as text.")
-        self._predictions.write_csv(self.trainer, self.hparams["predictions"])
-
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        return torch.optim.Adam(self.parameters(), lr=self.hparams["lr"])
+        super().on_predict_end()
 
 
 def _embedding(count: int, width: int) -> nn.Embedding:

@@ -6,21 +6,20 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from datamodules import CriteoBatch, DataError
 from datamodules.core.errors import require_at_least
-from datamodules.core.predictions import Predictions
-from models.metrics import ExactMean, HistogramAUC
+from models._shared.base import ReferenceModel
+from models._shared.metrics import ExactMean, HistogramAUC
 
 
 def _layers(widths: Sequence[int]) -> nn.Sequential:
     return nn.Sequential(*(layer for shape in pairwise(widths) for layer in (nn.Linear(*shape), nn.ReLU())))
 
 
-class DLRM(LightningModule):
+class DLRM(ReferenceModel):
     """Dot products between the categories' embeddings and the dense features' vector, then an MLP.
 
     A step reads, exchanges and updates only the embedding rows that its batch uses.
@@ -75,7 +74,6 @@ class DLRM(LightningModule):
                 for split in ("val", "test")
             }
         )
-        self._predictions = Predictions()
 
     def forward(self, batch: CriteoBatch) -> Tensor:
         """Logits [B]."""
@@ -125,9 +123,6 @@ class DLRM(LightningModule):
         probabilities = self(batch).float().sigmoid()
         self._predictions.add(batch.example_id, probability=probabilities)
         return probabilities
-
-    def on_predict_end(self) -> None:
-        self._predictions.write_csv(self.trainer, self.hparams["predictions"])
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         checks = torch.sparse.check_sparse_tensor_invariants

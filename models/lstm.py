@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from datamodules.core.errors import require_at_least
-from models.language import Head, LanguageModel
+from models._shared.language import Head, LanguageModel
 
 
 class LSTM(LanguageModel):
@@ -40,7 +40,7 @@ class LSTM(LanguageModel):
         predictions: str = "prediction.csv",
     ) -> None:
         predictions = str(predictions)
-        super().__init__(sizes, predictions)
+        super().__init__(sizes)
         self.save_hyperparameters()
         require_at_least(1, embedding=embedding, hidden=hidden, layers=layers)
         self.embedding = nn.Embedding(sizes["vocabulary"], embedding)

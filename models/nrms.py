@@ -7,7 +7,6 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
-from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torchmetrics import MetricCollection
@@ -15,13 +14,14 @@ from torchmetrics import MetricCollection
 from datamodules import DataError, MindBatch, News
 from datamodules.core.console import say
 from datamodules.core.errors import require_at_least
-from datamodules.core.predictions import Predictions, prediction_file
-from models.attention import AttentiveEncoder
+from datamodules.core.predictions import prediction_file
+from models._shared.attention import AttentiveEncoder
+from models._shared.base import ReferenceModel
+from models._shared.text_encoders import PretrainedEncoder, WordEncoder, read_glove
 from models.ranking_metrics import ImpressionAUC, ImpressionMRR, ImpressionNDCG, ranks
-from models.text_encoders import PretrainedEncoder, WordEncoder, read_glove
 
 
-class NRMS(LightningModule):
+class NRMS(ReferenceModel):
     """Scores a candidate by the dot product of its vector with the user's.
 
     An article's vector is the sum of its fields' vectors. A user's vector attends over the articles in the
@@ -95,7 +95,6 @@ class NRMS(LightningModule):
         self.val_metrics = MetricCollection(dict(metrics), prefix="val/", compute_groups=False)
         self.test_metrics = self.val_metrics.clone(prefix="test/")
         self._articles = ArticleCache()
-        self._predictions = Predictions()
 
     def forward(self, batch: MindBatch) -> Tensor:
         """Scores [B, C]. Padding gets -inf."""
@@ -193,10 +192,9 @@ class NRMS(LightningModule):
 
     def on_fit_start(self) -> None:
         if self.hparams["glove"] and not self.glove_loaded:
-            data: Any = getattr(self.trainer, "datamodule", None)
-            if not hasattr(data, "vocabulary"):
+            if not hasattr(self._data, "vocabulary"):
                 raise DataError("glove needs the words: pass datamodule= to fit, or call load_glove first.")
-            self.load_glove(self.hparams["glove"], data.vocabulary())
+            self.load_glove(self.hparams["glove"], self._data.vocabulary())
 
     def load_glove(self, path: str, words: Sequence[str]) -> None:
         """Start the embeddings of `words`, which is `dm.vocabulary()`, from a GloVe-format file."""

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from models.metrics import ExactMean
+from models._shared.metrics import ExactMean
 
 
 def ranks(scores: Tensor, mask: Tensor) -> Tensor:

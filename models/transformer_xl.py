@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from datamodules.core.errors import DataError, require_at_least
-from models.language import Head, LanguageModel
+from datamodules.core.errors import require_at_least
+from models._shared.attention import require_heads, sinusoids
+from models._shared.language import Head, LanguageModel
 
 
 class RelativeAttention(nn.Module):
@@ -22,11 +23,11 @@ class RelativeAttention(nn.Module):
         self.content_bias = nn.Parameter(torch.zeros(heads, 1, width // heads))
         self.distance_bias = nn.Parameter(torch.zeros(heads, 1, width // heads))
 
-    def forward(self, seen: Tensor, sinusoids: Tensor, distances: Tensor) -> Tensor:
+    def forward(self, seen: Tensor, positions: Tensor, distances: Tensor) -> Tensor:
         """The last T of `seen` [B, K, width] attend to it. `distances` is [T, K], negative for the future."""
         query = self._by_head(self.query(seen[:, -len(distances) :]))
         key, value = map(self._by_head, self.key_value(seen).chunk(2, -1))
-        by_distance = (query + self.distance_bias) @ self._by_head(self.distance(sinusoids)).mT
+        by_distance = (query + self.distance_bias) @ self._by_head(self.distance(positions)).mT
         bias = by_distance.gather(-1, distances.clamp(min=0).expand_as(by_distance)) / query.shape[-1] ** 0.5
         bias = bias.masked_fill(distances < 0, -torch.inf)
         mixed = F.scaled_dot_product_attention((query + self.content_bias).to(key.dtype), key, value, bias)
@@ -47,9 +48,9 @@ class Layer(nn.Module):
         )
         self.dropout = nn.Dropout(dropout)
 
-    def forward(self, seen: Tensor, sinusoids: Tensor, distances: Tensor) -> Tensor:
+    def forward(self, seen: Tensor, positions: Tensor, distances: Tensor) -> Tensor:
         vectors = seen[:, -len(distances) :] + self.dropout(
-            self.attention(self.norm(seen), sinusoids, distances)
+            self.attention(self.norm(seen), positions, distances)
         )
         return vectors + self.dropout(self.feed_forward(vectors))
 
@@ -86,12 +87,11 @@ class TransformerXL(LanguageModel):
         predictions: str = "prediction.csv",
     ) -> None:
         predictions = str(predictions)
-        super().__init__(sizes, predictions)
+        super().__init__(sizes)
         self.save_hyperparameters()
         require_at_least(1, width=width, layers=layers, heads=heads, inner=inner)
         require_at_least(0, memory_length=memory_length)
-        if width % heads or width % 2:
-            raise DataError(f"width must be even and a multiple of heads, not {width} for {heads} heads.")
+        require_heads(width, heads)
         self.memory_length = memory_length
         self.embedding = nn.Embedding(sizes["vocabulary"], width)
         nn.init.normal_(self.embedding.weight, std=0.02)
@@ -106,12 +106,11 @@ class TransformerXL(LanguageModel):
         if state is None:
             state = vectors.new_zeros(len(inputs), len(self.layers), 0, width)
         places = torch.arange(state.shape[2] + inputs.shape[1], device=inputs.device)
-        angles = places[:, None] / 10_000 ** (torch.arange(0, width, 2, device=inputs.device) / width)
-        sinusoids = torch.cat([angles.sin(), angles.cos()], 1).to(vectors.dtype)
+        positions = sinusoids(places, width).to(vectors.dtype)
         distances = places[state.shape[2] :, None] - places
         end, memories = len(places) - self.context_length, []
         for layer, memory in zip(self.layers, state.unbind(1), strict=True):
             seen = torch.cat([memory, vectors], 1)
             memories.append(seen[:, max(end - self.memory_length, 0) : end].detach())
-            vectors = layer(seen, sinusoids, distances)
+            vectors = layer(seen, positions, distances)
         return self.dropout(self.norm(vectors)), torch.stack(memories, 1)

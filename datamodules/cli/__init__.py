@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 
 from datamodules.cli import presets
 from datamodules.core.errors import DataError, printable, unknown
@@ -13,6 +12,8 @@ COMMANDS = {
     "test": "score the test split",
     "predict": "write predictions to a file",
     "prepare": "download and preprocess a corpus, and stop",
+    "describe": "show a corpus's figures and a batch; --plot FILE.png draws its distributions",
+    "cache": "list the prepared stores; --remove NAME removes some",
     "list": "show the presets, with their sizes and licences",
 }
 _USAGE = """usage: datamodules COMMAND [--data PRESET] [--data.OPTION VALUE] [--model.OPTION VALUE] [...]
@@ -29,6 +30,9 @@ _USAGE = """usage: datamodules COMMAND [--data PRESET] [--data.OPTION VALUE] [--
 def main(args: Sequence[str] | None = None) -> None:
     try:
         _run(list(sys.argv[1:] if args is None else args))
+    except BrokenPipeError:  # as in `list | head`
+        sys.stdout = None
+        raise SystemExit(1) from None
     except DataError as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         raise SystemExit(1) from None
@@ -42,8 +46,12 @@ def _run(args: list[str]) -> None:
     if command not in COMMANDS:
         raise unknown("command", command, COMMANDS)
     if command == "list":
-        with suppress(BrokenPipeError):  # as in `list | head`
-            print(presets.describe_all())
+        print(presets.describe_all())
+        return
+    if command == "cache":
+        from datamodules.cli import cache
+
+        cache.run(flags)
         return
 
     # These imports take seconds, so they wait until the cheap mistakes have been caught.

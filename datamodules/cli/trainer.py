@@ -1,9 +1,13 @@
-"""The commands that need Lightning: our LightningCLI, and `prepare`."""
+"""The commands that need Lightning: our LightningCLI, `prepare` and `describe`."""
 
 import argparse
 import json
+import logging
 import re
 import traceback
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from jsonargparse import set_parsing_settings
@@ -12,6 +16,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from datamodules.cli.run_settings import RunSettings
+from datamodules.cli.users_code import reach_users_code
 from datamodules.core.callbacks import ExactResume
 from datamodules.core.console import say
 from datamodules.core.errors import DataError
@@ -72,11 +77,32 @@ class _CLI(LightningCLI):
 
 def run(command: str, flags: list[str]) -> None:
     try:
-        prepare(flags) if command == "prepare" else _CLI([command, *flags])
+        reach_users_code()
+        with _without_noise():
+            _without_trainer(command, flags) if command in ("prepare", "describe") else _CLI(
+                [command, *flags]
+            )
     except Exception as error:
         if mistake := _users_mistake(error):
             raise DataError(mistake) from error
         raise
+
+
+@contextmanager
+def _without_noise() -> Iterator[None]:
+    """Hide what Lightning says on every run about its own dependencies and products."""
+
+    def is_no_tip(record: logging.LogRecord) -> bool:
+        return "Tip: For seamless cloud" not in str(record.msg)
+
+    logger = logging.getLogger("lightning.pytorch.utilities.rank_zero")
+    logger.addFilter(is_no_tip)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", r"Starting from v1\.9\.0, `tensorboardX`|.*LeafSpec")
+            yield
+    finally:
+        logger.removeFilter(is_no_tip)
 
 
 def _users_mistake(error: BaseException) -> str | None:
@@ -98,8 +124,10 @@ def _users_mistake(error: BaseException) -> str | None:
     )
 
 
-def prepare(flags: list[str]) -> None:
-    parser = _Parser(prog="datamodules prepare", description="Download and preprocess a corpus.")
+def _without_trainer(command: str, flags: list[str]) -> None:
+    parser = _Parser(prog=f"datamodules {command}")
+    if command == "describe":
+        parser.add_argument("--plot", type=str | None, help="Draw lengths and frequencies in this PNG file.")
     parser.add_argument("-c", "--config", action="config", help="A file with a data section.")
     parser.add_lightning_class_args(CorpusDataModule, "data", subclass_mode=True)
     unused = ("model", "trainer", "optimizer", "lr_scheduler", "seed_everything", "ckpt_path", "weights_only")
@@ -110,3 +138,5 @@ def prepare(flags: list[str]) -> None:
         config.pop(key, None)
     data = parser.instantiate(config).data
     say(f"Ready in {data.store.folder}")
+    if command == "describe":
+        print(data.describe(config.plot))

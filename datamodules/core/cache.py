@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from hashlib import file_digest
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ import platformdirs
 import xxhash
 from filelock import FileLock, Timeout
 
-from datamodules.core.console import say
+from datamodules.core.console import progress, say
 from datamodules.core.errors import DataError
 from datamodules.core.store import DamagedStore, Store, StoreWriter, digest_of, writing
 
@@ -37,6 +36,11 @@ class Recipe:
 def cache_folder(chosen: str | Path | None) -> Path:
     folder = chosen or os.environ.get("DATAMODULES_CACHE") or platformdirs.user_cache_dir("datamodules")
     return Path(folder).expanduser().absolute()
+
+
+def scratch_folder(cache: Path, name: str) -> Path:
+    """It is removed after use, so its name must be none that a user would give a folder."""
+    return cache / "work" / f"{name}.scratch"
 
 
 @contextmanager
@@ -71,7 +75,7 @@ def open_or_build(recipe: Recipe, cache: Path) -> Store:
         if folder.exists():
             say(f"Building the store again: {damage}")
     # Stores of one name share a lock and a scratch folder, so finished work outlives a mended input file.
-    scratch = cache / "work" / recipe.name
+    scratch = scratch_folder(cache, recipe.name)
     with exclusive(scratch):
         with suppress(DamagedStore):
             return Store(folder)
@@ -91,7 +95,10 @@ def open_or_build(recipe: Recipe, cache: Path) -> Store:
 
 def stamp(path: Path) -> list[int]:
     """Changes with any edit. Programs can set a file's mtime back, but not its ctime."""
-    status = path.stat()
+    try:
+        status = path.stat()
+    except OSError as error:
+        raise DataError(f"Could not read {path}: {error.strerror}.") from error
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
 
 
@@ -104,8 +111,12 @@ def _content_digest(path: Path, cache: Path) -> str:
     if abs(time.time() - path.stat().st_ctime) < _CLOCK_TICK:
         time.sleep(_CLOCK_TICK)  # an edit within the same tick would leave the stamp as it is
     try:
-        with path.open("rb") as file:
-            digest = file_digest(file, xxhash.xxh3_128).hexdigest()
+        with path.open("rb") as file, progress(f"checking {path.name}", path.stat().st_size) as bar:
+            content = xxhash.xxh3_128()
+            while data := file.read(1 << 18):
+                content.update(data)
+                bar.update(len(data))
+        digest = content.hexdigest()
     except OSError as error:
         raise DataError(f"Could not read {path}: {error.strerror}.") from error
     with suppress(OSError):  # the cache may be read-only

@@ -16,7 +16,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from datamodules.core.console import progress
 from datamodules.core.errors import DataError, bad_line, quote
 from datamodules.core.files import MAX_LINE_BYTES, Block, RawFile, block_size, read_blocks
 from datamodules.core.numerals import Spans, string_buffers
@@ -137,14 +136,7 @@ def map_rows(
     """`function` of each block of rows, computed on all cores and returned in the file's order."""
     layout = columns if isinstance(columns, Layout) else find_layout(file, columns)
     blocks = whole_records(read_blocks(file, block_size(file, cores())), layout)
-
-    def work(block: Block) -> tuple[int, Result]:
-        return len(block.data), function(split_rows(block, layout))
-
-    with progress(file.name, file.size) as bar:
-        for done, result in map_ahead(work, blocks, cores(), cores()):
-            bar.update(done)
-            yield result
+    return map_ahead(lambda block: function(split_rows(block, layout)), blocks, cores(), cores())
 
 
 def read_head(file: RawFile) -> Block:

@@ -1,7 +1,6 @@
 """Raw files, read in blocks of whole lines. Archives are read in place where that is quick."""
 
 import codecs
-import gzip
 import re
 import tarfile
 import zipfile
@@ -15,6 +14,8 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from datamodules.core.archives import Gunzip, Tar, is_tar, zip_member
+from datamodules.core.console import progress
 from datamodules.core.errors import DataError, bad_line
 from datamodules.core.store import whole_folder
 
@@ -52,38 +53,30 @@ class RawFile:
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         with reading(self), ExitStack() as stack:
-            stream: Any = stack.enter_context(self.path.open("rb"))
+            stream: Any
+            disk = stream = stack.enter_context(self.path.open("rb"))
             if self.member and is_tar(self.path):
-                stream = stack.enter_context(self._in_tar(stream))
+                stream = stack.enter_context(self._in_tar(Tar(disk)))
             elif self.member:
                 for name in self.member.split(_INSIDE):
-                    stream = stack.enter_context(stack.enter_context(zipfile.ZipFile(stream)).open(name))
+                    stream = stack.enter_context(zip_member(stream, name, disk))
             if self.name.lower().endswith(".gz"):
-                stream = stack.enter_context(gzip.open(stream))
+                stream = stack.enter_context(Gunzip(stream, disk))
             yield stream
 
     @contextmanager
-    def _in_tar(self, stream: Any) -> Iterator[Any]:
+    def _in_tar(self, tar: Tar) -> Iterator[Any]:
         """Listing a packed tar means unpacking all of it, so a member is sought by the end of its path."""
-        stream = stream if self.path.suffix.lower() == ".tar" else gzip.open(stream)  # noqa: SIM115
-        with tarfile.open(fileobj=stream, mode="r:") as archive:
-            found = (
-                item for item in archive if item.isfile() and f"/{item.name}".endswith(f"/{self.member}")
-            )
-            if (item := next(found, None)) is None:
-                raise MissingMember(f"{self.path} has no {self.member}.")
-            yield archive.extractfile(item)
-            if stream.tell() >= item.offset_data + item.size:  # gzip checks its content only at its very end
-                while stream.read(BLOCK_BYTES):
-                    pass
+        found = (item for item in tar.files() if f"/{item.name}".endswith(f"/{self.member}"))
+        if (item := next(found, None)) is None:
+            raise MissingMember(f"{self.path} has no {self.member}.")
+        yield tar.archive.extractfile(item)
+        if tar.stream.tell() >= item.offset_data + item.size:
+            tar.verify()
 
 
 class MissingMember(DataError):
     """An archive lacks the file that was asked for."""
-
-
-def is_tar(path: Path) -> bool:
-    return path.name.lower().endswith((".tar", ".tar.gz", ".tgz"))
 
 
 @contextmanager
@@ -100,10 +93,13 @@ def reading(file: object, *also: type[Exception]) -> Iterator[None]:
 def unpack_tar(path: Path, folder: Path) -> Path:
     """Unpack the plain files of a tar into `folder`, unless that is done. None can land outside it."""
     if not folder.exists():
-        with whole_folder(folder) as partial, reading(path), tarfile.open(path) as archive:
-            archive.extractall(partial, (item for item in archive if item.isfile()), filter="data")
-            while archive.fileobj.read(BLOCK_BYTES):  # gzip checks its content only at its very end
-                pass
+        with whole_folder(folder) as partial, reading(path), path.open("rb") as disk:
+            tar = Tar(disk)
+            with progress(path.name, path.stat().st_size) as bar:
+                for item in tar.files():
+                    tar.archive.extract(item, partial, filter="data")
+                    bar.update(disk.tell() - bar.n)
+            tar.verify()
     return folder
 
 
@@ -152,7 +148,7 @@ class Block(NamedTuple):
         try:
             return self.data.decode()
         except UnicodeDecodeError as error:
-            line = self.first_line + self.data.count(b"\n", 0, error.start)
+            line = self.first_line + count_lines(self.data[: error.start])
             raise bad_line(self.file, line, "the text is not UTF-8. Save the file as UTF-8.") from None
 
 
@@ -173,7 +169,7 @@ def read_blocks(
     They hold the lines that begin at a byte in [start, stop), numbered from `line`.
     """
     size = size or BLOCK_BYTES
-    with file.open() as stream:
+    with file.open() as stream, progress(file.name, file.size, hidden=stop is not None) as bar:
         if start:
             stream.seek(start - 1)
             stream.readline(MAX_LINE_BYTES)
@@ -193,3 +189,10 @@ def read_blocks(
                 data += b"\n"
             yield Block(file, line, data)
             line += count_lines(data)
+            bar.update(place - bar.n)
+
+
+def numbered_lines(file: RawFile) -> Iterator[tuple[int, str]]:
+    """Each line without its end, and its number. For formats that are read a line at a time."""
+    for block in read_blocks(file):
+        yield from enumerate(block.decode().split("\n")[:-1], block.first_line)

@@ -111,11 +111,6 @@ class GroupedPlan:
 
     def identity(self, world_size: int) -> dict[str, Any]:
         cuts = self._cuts(world_size)
-        if len(self.lengths) >= world_size and np.diff(cuts).min(initial=world_size) < world_size:
-            raise DataError(
-                f"The budget allows one example a batch, and {world_size} ranks cannot share "
-                f"{len(self.lengths)} of those equally. Raise batch_size or max_tokens."
-            )
         return {
             "examples": len(self.lengths),
             "batch_size x devices": self.batch_size and self.batch_size * world_size,

@@ -4,6 +4,7 @@ import json
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
@@ -12,10 +13,12 @@ import numpy as np
 import torch.distributed as dist
 from lightning.pytorch import LightningDataModule
 
-from datamodules.core import fit_loop
+from datamodules.core import describe, fit_loop
 from datamodules.core.cache import Recipe, cache_folder, open_or_build
 from datamodules.core.console import say
 from datamodules.core.errors import DataError, changes, require_at_least, unknown
+from datamodules.core.figures import Figures
+from datamodules.core.grouping import GroupedPlan
 from datamodules.core.loader import Cursor, Gather, Loader, PerRank, TrainLoader
 from datamodules.core.paths import absolute
 from datamodules.core.plan import FixedPlan, Plan
@@ -101,6 +104,31 @@ class CorpusDataModule(LightningDataModule, ABC):
             return FixedPlan(examples, self.batch_size, self.shuffle, self.drop_last, self.seed)
         return FixedPlan(examples, self.eval_batch_size or self.batch_size)
 
+    def grouped_plan(self, stage: Stage, lengths: np.ndarray, exact: bool = False) -> Plan:
+        """Batches of similar length. `exact` lengths are classes, and near ones are not taken as equal."""
+        plan = self.fixed_plan(stage, len(lengths))
+        order = plan.shuffle, plan.drop_last, plan.seed
+        return (
+            plan if plan.batch_size == 1 else GroupedPlan(lengths, plan.batch_size, None, None, *order, exact)
+        )
+
+    def figures(self, batch: Any) -> Figures:
+        """What `describe` says beyond what every corpus has. `batch` is the one to decode."""
+        return Figures()
+
+    def describe(self, plot: str | Path | None = None) -> str:
+        """An account of the prepared data. `plot` names a picture to draw its distributions in."""
+        loaders = {"train": self._loader("train"), "val": self._loader("val")}
+        with suppress(DataError):  # there may be nothing to test on
+            loaders["test"] = self._loader("test")
+        batch = describe.typical_batch(loaders["train"])
+        figures = self.figures(batch)
+        if self.variant == "synthetic":
+            figures.licence, figures.citation = "none: the files are generated", ""
+        if plot:
+            describe.plot(figures, plot)
+        return describe.describe(self, loaders, batch, figures)
+
     def stored_split(self, stage: Stage, array: str) -> str:
         """The stored split that a stage reads. Without `test.<array>`, test and predict read `val`."""
         if stage not in ("test", "predict"):
@@ -171,15 +199,15 @@ class CorpusDataModule(LightningDataModule, ABC):
         return TrainLoader(plan, gather, prefetch=self.prefetch, identity=identity, cursor=self._cursor)
 
     def val_dataloader(self) -> Any:
-        return self._evaluation_loader("val")
+        return self._loader("val")
 
     def test_dataloader(self) -> Loader:
-        return self._evaluation_loader("test")
+        return self._loader("test")
 
     def predict_dataloader(self) -> Loader:
-        return self._evaluation_loader("predict")
+        return self._loader("predict")
 
-    def _evaluation_loader(self, stage: Stage) -> Loader:
+    def _loader(self, stage: Stage) -> Loader:
         plan, gather = self.split(stage)
         return Loader(plan, gather, prefetch=self.prefetch)
 

@@ -1,7 +1,8 @@
 """Options that name a user's own files: paths, folders and globs."""
 
 import glob
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +43,21 @@ def files_under(path: Path) -> list[Path]:
     return (
         [path] if path.is_file() else [path / name for name in _glob("**", path) if (path / name).is_file()]
     )
+
+
+def matching(files: Iterable[RawFile], pattern: str) -> list[RawFile]:
+    """The files with such a name, in lower case and perhaps gzipped. A file hides its own gzip."""
+    found = [file for file in files if re.fullmatch(rf"({pattern})(\.gz)?", file.name.lower())]
+    plain = set(map(str, found))
+    return [file for file in found if not (str(file).endswith(".gz") and str(file)[:-3] in plain)]
+
+
+def at_most_one(files: list[RawFile]) -> list[RawFile]:
+    if len(files) > 1:
+        raise DataError(
+            f"{files[0]} and {files[1]} could both be meant. Keep one, or pass its folder as root."
+        )
+    return files
 
 
 def without_held_out(files: Files) -> tuple[Files, int]:

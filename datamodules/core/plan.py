@@ -32,7 +32,7 @@ class Plan(Protocol):
         """This rank's example ids for each step from `start` on, each in a new array."""
 
     def identity(self, world_size: int) -> dict[str, Any]:
-        """The values that must not change in mid-epoch. An error if the ranks cannot train on the plan."""
+        """The values that must not change in mid-epoch."""
 
     def in_order(self) -> "Plan":
         """The same plan without its shuffle."""
@@ -119,11 +119,16 @@ def rank_shares(cuts: np.ndarray, shard: Shard) -> tuple[np.ndarray, np.ndarray]
 
 def require_trainable(plan: Plan, world_size: int) -> None:
     """Every rank comes to the same verdict, so none is left waiting."""
-    examples = plan.size(world_size)
-    if plan.identity(world_size)["drop_last"] and plan.steps(world_size) == 0:
+    examples, steps = plan.size(world_size), plan.steps(world_size)
+    if examples and not steps:
         raise DataError("drop_last leaves no training example. Use a smaller batch_size, or drop_last=False.")
     if examples < world_size:
         raise DataError(
             f"The training split has {examples} examples, fewer than the {world_size} ranks. "
             "Use fewer devices or more data."
+        )
+    if examples < steps * world_size:
+        raise DataError(
+            f"The budget allows one example a batch, and {world_size} ranks cannot share "
+            f"{examples} of those equally. Raise batch_size or max_tokens."
         )

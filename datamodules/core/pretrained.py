@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from datamodules.core.console import progress
 from datamodules.core.errors import DataError, quote
 from datamodules.core.ragged import Ragged
 from datamodules.core.store import digest_of
@@ -64,8 +65,8 @@ class HuggingFaceTokenizer:
     def split(self, texts: pa.Array) -> Pieces:
         dtype = id_dtype(len(self.symbols))
         values, lengths = [np.empty(0, dtype)], []
-        for start in range(0, len(texts), _TEXTS_AT_ONCE):
-            rows = self.ids(texts[start : start + _TEXTS_AT_ONCE].to_pylist())
+        for (some,) in _in_lists([texts]):
+            rows = self.ids(some)
             values.append(np.concatenate(rows, dtype=dtype, casting="unsafe"))
             lengths += [len(row) for row in rows]
         return Pieces(self.symbols, Ragged.from_lengths(np.concatenate(values), np.array(lengths, np.int64)))
@@ -77,8 +78,7 @@ class HuggingFaceTokenizer:
         if limit <= self.tokenizer.num_special_tokens_to_add(pair=len(columns) > 1):
             raise DataError(f"A max_length of {limit} leaves no room beside the tokeniser's special tokens.")
         limit, dtype = min(limit, self.tokenizer.model_max_length), id_dtype(len(self.symbols))
-        for start in range(0, len(columns[0]), _TEXTS_AT_ONCE):
-            texts = [column[start : start + _TEXTS_AT_ONCE].to_pylist() for column in columns]
+        for texts in _in_lists(columns):
             found = self.tokenizer(*texts, truncation=True, max_length=limit, return_attention_mask=False)
             lengths = np.array([len(row) for row in found["input_ids"]])
             full = [[column[row] for row in np.flatnonzero(lengths == limit)] for column in texts]
@@ -96,6 +96,13 @@ class HuggingFaceTokenizer:
 
     def encode(self, pieces: Pieces) -> Ragged:
         return pieces.rows
+
+
+def _in_lists(columns: Sequence[pa.Array]) -> Iterator[list[list[str]]]:
+    with progress("tokenising", len(columns[0]), unit="text") as bar:
+        for start in range(0, len(columns[0]), _TEXTS_AT_ONCE):
+            yield (texts := [column[start : start + _TEXTS_AT_ONCE].to_pylist() for column in columns])
+            bar.update(len(texts[0]))
 
 
 def _behaviour(tokenizer: Any) -> str | None:

@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from datamodules.core.console import progress
 from datamodules.core.errors import DataError, bad_line
 from datamodules.core.files import RawFile, read_blocks, reading
 
@@ -45,7 +46,9 @@ def json_records(file: RawFile, size: int | None = None) -> Iterator[dict[int, d
 def parquet_batches(file: RawFile, rows: int) -> Iterator[tuple[int, pa.RecordBatch]]:
     """Batches, each with the number of its first row."""
     with file.open() as stream, reading(file, pa.ArrowException):
-        first = 1
-        for batch in pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False).iter_batches(rows):
-            yield first, batch
-            first += len(batch)
+        first, table = 1, pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
+        with progress(file.name, table.metadata.num_rows, unit="row") as bar:
+            for batch in table.iter_batches(rows):
+                yield first, batch
+                first += len(batch)
+                bar.update(len(batch))

@@ -27,7 +27,7 @@ def digest_of(value: Any) -> str:
     return xxhash.xxh3_64_hexdigest(json.dumps(value, sort_keys=True).encode())
 
 
-def _file(folder: Path, name: str) -> Path:
+def array_file(folder: Path, name: str) -> Path:
     return folder / f"{name}.bin"
 
 
@@ -50,10 +50,10 @@ class Store:
             self.meta: dict[str, Any] = manifest["meta"]
             self._arrays: dict[str, dict[str, Any]] = manifest["arrays"]
             for name, entry in self._arrays.items():
-                size = _file(folder, name).stat().st_size
+                size = array_file(folder, name).stat().st_size
                 expected = math.prod(entry["shape"]) * np.dtype(entry["dtype"]).itemsize
                 if size != expected:
-                    raise DamagedStore(f"{_file(folder, name)} has {size} bytes, not {expected}")
+                    raise DamagedStore(f"{array_file(folder, name)} has {size} bytes, not {expected}")
         except (FileNotFoundError, json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
             raise DamagedStore(f"{folder} is incomplete ({error})") from error
 
@@ -61,7 +61,7 @@ class Store:
         """The store, after reading all of it against its digests."""
         for name, entry in self._arrays.items():
             if xxhash.xxh3_64_hexdigest(self.array(name).reshape(-1).data) != entry["digest"]:
-                raise DamagedStore(f"{_file(self.folder, name)} has changed")
+                raise DamagedStore(f"{array_file(self.folder, name)} has changed")
         return self
 
     def __contains__(self, name: str) -> bool:
@@ -72,7 +72,7 @@ class Store:
         dtype, shape = self._arrays[name]["dtype"], tuple(self._arrays[name]["shape"])
         if 0 in shape:
             return np.empty(shape, dtype)
-        return np.asarray(np.memmap(_file(self.folder, name), dtype, "r", shape=shape))
+        return np.asarray(np.memmap(array_file(self.folder, name), dtype, "r", shape=shape))
 
     def ragged(self, name: str) -> Ragged:
         return Ragged(self.array(f"{name}.values"), self.array(f"{name}.offsets"))
@@ -99,7 +99,7 @@ class StoreWriter:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.meta: dict[str, Any] = {"report": {}}
+        self.meta: dict[str, Any] = {"report": {}, "sizes": {}}
         self._arrays: dict[str, dict[str, Any]] = {}
         self._hashes: dict[str, xxhash.xxh3_64] = {}
 
@@ -119,7 +119,7 @@ class StoreWriter:
         new = {"dtype": rows.dtype.newbyteorder("<").str, "shape": [0, *rows.shape[1:]]}
         entry = self._arrays.setdefault(name, new)
         data = np.ascontiguousarray(rows.astype(entry["dtype"], casting="safe", copy=False)).reshape(-1).data
-        with _file(self.folder, name).open("ab") as file:
+        with array_file(self.folder, name).open("ab") as file:
             file.write(data)
         self._hashes.setdefault(name, xxhash.xxh3_64()).update(data)
         entry["shape"][0] += len(rows)

@@ -11,6 +11,7 @@ import numpy as np
 from datamodules.core.cache import Recipe
 from datamodules.core.console import say
 from datamodules.core.errors import DataError, require_at_least, unknown
+from datamodules.core.figures import Figures
 from datamodules.core.jobs import workers
 from datamodules.core.loader import PerRank, current_shard
 from datamodules.core.module import CorpusDataModule, Split, Stage
@@ -18,6 +19,7 @@ from datamodules.core.plan import Shard
 from datamodules.core.store import StoreWriter
 from datamodules.criteo import binaries, sources, synthetic
 from datamodules.criteo.batches import CriteoGather, Features, StoredTable, Table
+from datamodules.criteo.figures import criteo_figures
 from datamodules.criteo.prepare import StoreOptions, prepare
 from datamodules.criteo.schema import CATEGORICAL, DENSE, split_by_time
 
@@ -121,6 +123,14 @@ class CriteoDataModule(CorpusDataModule):
         binaries.export(
             Path(folder).expanduser(), tables, self.store.array("vocabulary.sizes").tolist(), self._fold
         )
+
+    def figures(self, batch: Any) -> Figures:
+        tables = {split: self._table(split) for split in ("train", "val", "test")}
+        splits = {
+            split: (CriteoGather(table, Features(), rows.start, fold=self._fold), len(rows))
+            for split, (table, rows) in tables.items()
+        }
+        return criteo_figures(self, splits, batch)
 
     def recipe(self) -> Recipe:
         key: dict[str, Any] = {"reader": _READER_VERSION}

@@ -8,26 +8,30 @@ from typing import NamedTuple
 
 import requests
 
+from datamodules.core.archives import is_tar
 from datamodules.core.download import STALL_SECONDS, Source, download, require_space
 from datamodules.core.errors import DataError
-from datamodules.core.files import RawFile, files_in, is_tar, natural_order
+from datamodules.core.files import RawFile, files_in, natural_order
+from datamodules.core.paths import at_most_one, matching
 
 HUB = "https://huggingface.co"
 DAYS = 24
 _FIRST_DAY = date(2015, 2, 15)
 _MIRROR = f"{HUB}/datasets/Recommenders/criteo/resolve/main"
-_KAGGLE_TERMS = "non-commercial use, and no redistribution"
+TERMS = {"kaggle": "non-commercial use, and no redistribution", "terabyte": "CC BY-NC-SA 4.0"}
 ARCHIVES = {
     "kaggle": Source(
         "dac.tar.gz",
         (f"{_MIRROR}/dac.tar.gz", "https://ndownloader.figshare.com/files/10082655"),
         4_576_820_670,
         "md5:df9b1b3766d9ff91d5ca3eb3d23bed27",
-        _KAGGLE_TERMS,
+        TERMS["kaggle"],
     ),
-    "sample": Source("dac_sample.tar.gz", (f"{_MIRROR}/dac_sample.tar.gz",), 8_787_154, None, _KAGGLE_TERMS),
+    "sample": Source(
+        "dac_sample.tar.gz", (f"{_MIRROR}/dac_sample.tar.gz",), 8_787_154, None, TERMS["kaggle"]
+    ),
 }
-_ENDING = r"(\.(txt|tsv|csv))?(\.gz)?|\.parquet"
+_ENDING = r"(\.(txt|tsv|csv|parquet))?"
 _STEMS = {"kaggle": "train", "sample": "(dac|criteo)_sample"}
 _ARCHIVE_STEMS = {"kaggle": "dac|kaggle.*", "sample": "dac_sample"}
 
@@ -47,11 +51,8 @@ def _day_folder(day: int) -> str:
 
 
 def _named(files: Sequence[RawFile], stem: str) -> list[RawFile]:
-    """The one file called `stem`, or none. A plain file goes before its own gzip."""
-    found = [file for file in files if re.fullmatch(f"({stem})({_ENDING})", file.name.lower())]
-    if len({str(file).removesuffix(".gz") for file in found}) > 1:
-        raise DataError(f"{found[0]} and {found[-1]} could both be meant. Keep one, or pass it as root.")
-    return found[:1]
+    """The one file called `stem`, or none."""
+    return at_most_one(matching(files, f"({stem})({_ENDING})"))
 
 
 def find_logs(root: Path, variant: str, days: Sequence[int]) -> Logs:
@@ -125,7 +126,7 @@ def _list_day(day: int) -> list[Source]:
             (f"{HUB}/{dataset}/resolve/main/{entry['path']}",),
             entry["size"],
             f"sha256:{entry['lfs']['oid']}" if entry.get("lfs") else None,
-            "CC BY-NC-SA 4.0",
+            TERMS["terabyte"],
         )
         for entry in sorted(entries, key=lambda entry: natural_order(entry["path"]))
     ]

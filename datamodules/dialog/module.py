@@ -12,7 +12,7 @@ from torch import Tensor
 
 from datamodules.core.cache import Recipe
 from datamodules.core.errors import DataError, require_at_least, require_names, require_share
-from datamodules.core.grouping import GroupedPlan
+from datamodules.core.figures import Figures
 from datamodules.core.module import CorpusDataModule, Split, Stage
 from datamodules.core.paths import Paths, expand, without_held_out
 from datamodules.core.pretrained import load_pretrained
@@ -21,6 +21,7 @@ from datamodules.core.tokenizers import WORD, tokenizer_key
 from datamodules.dialog import graphs, sources, synthetic
 from datamodules.dialog.batches import DialogGather
 from datamodules.dialog.examples import Examples
+from datamodules.dialog.figures import dialog_figures
 from datamodules.dialog.lines import END_OF_TURN
 from datamodules.dialog.prepare import StoreOptions, prepare
 from datamodules.dialog.tokens import SIDES
@@ -101,6 +102,10 @@ class DialogDataModule(CorpusDataModule):
         return self.context_length or (150 if self.layout == "flat" else 50)
 
     @property
+    def _stored_splits(self) -> list[str]:
+        return [split for split in _SPLITS if f"{split}.replies" in self.store]
+
+    @property
     def sizes(self) -> dict[str, Any]:
         """The numbers of tokens, speakers and labels, the special tokens' ids, and the batches' form."""
         return super().sizes | {
@@ -113,7 +118,7 @@ class DialogDataModule(CorpusDataModule):
     def report(self) -> dict[str, int]:
         report = super().report
         if self.min_turns > 1 or self.reply_speakers is not None:
-            for split in (split for split in _SPLITS if f"{split}.replies" in self.store):
+            for split in self._stored_splits:
                 report[f"{split} examples left out by min_turns or reply_speakers"] = self._examples(
                     split
                 ).left_out
@@ -138,6 +143,9 @@ class DialogDataModule(CorpusDataModule):
         numbers = (ids if isinstance(ids, Tensor) else np.asarray(ids)).flatten().tolist()
         turns = (list(run) for mark, run in groupby(numbers, marks.__contains__) if not mark)
         return f" {END_OF_TURN} ".join(map(self._writers[side], turns))
+
+    def figures(self, batch: Any) -> Figures:
+        return dialog_figures(self, {split: self._gather(split) for split in self._stored_splits}, batch)
 
     def recipe(self) -> Recipe:
         root = Path(self.root or "")
@@ -199,16 +207,17 @@ class DialogDataModule(CorpusDataModule):
             speakers = [names.index(name) for name in self.reply_speakers]
         return Examples(self.store, split, self.min_turns, self.max_turns, speakers)
 
+    def _gather(self, split: str) -> DialogGather:
+        if not (examples := self._examples(split)):
+            raise DataError(f"min_turns and reply_speakers leave no {split} example.")
+        return DialogGather(examples, self.layout, self._context_length, self.response_length, self.edges)
+
     def split(self, stage: Stage) -> Split:
-        if not (examples := self._examples(self.stored_split(stage, "replies"))):
-            raise DataError(f"min_turns and reply_speakers leave no {examples.split} example.")
-        gather = DialogGather(examples, self.layout, self._context_length, self.response_length, self.edges)
-        plan = self.fixed_plan(stage, len(examples))
-        if self.grouping == "none" or plan.batch_size == 1:
-            return Split(plan, gather)
-        classes = examples.classes(self.layout == "flat", self._context_length)
-        order = plan.shuffle, plan.drop_last, plan.seed
-        return Split(GroupedPlan(classes, plan.batch_size, None, None, *order, exact=True), gather)
+        gather = self._gather(self.stored_split(stage, "replies"))
+        if self.grouping == "none":
+            return Split(self.fixed_plan(stage, len(gather.examples)), gather)
+        classes = gather.examples.classes(self.layout == "flat", self._context_length)
+        return Split(self.grouped_plan(stage, classes, exact=True), gather)
 
 
 def _spaced(words: list[str], ids: list[int]) -> str:

@@ -9,17 +9,17 @@ from datamodules.core.console import say
 from datamodules.core.download import Source, download
 from datamodules.core.errors import DataError
 from datamodules.core.files import RawFile, files_in, natural_order, zip_members
-from datamodules.core.paths import files_under
+from datamodules.core.paths import at_most_one, files_under, matching
 from datamodules.core.records import file_kind
 from datamodules.dialog.chat import read_chat
 from datamodules.dialog.daily import read_daily
 from datamodules.dialog.dialogues import Count, Dialogues
 from datamodules.dialog.parallel import read_parallel
 
-_TERMS = "CC BY-NC-SA 4.0"
+TERMS = "CC BY-NC-SA 4.0"
 _HUB = "https://huggingface.co/datasets/roskoN/dailydialog/resolve/5214b2a66405abf87fd229e5c1007985501ffe3e"
 ZIPS = [
-    Source(name, (f"{_HUB}/{name}",), None, f"sha256:{sha256}", _TERMS)
+    Source(name, (f"{_HUB}/{name}",), None, f"sha256:{sha256}", TERMS)
     for name, sha256 in {
         "train.zip": "c5179ab5a9a86a77b9d29114087c6b82cc4cb366abea25a43a0c24be761133f7",
         "validation.zip": "1dbcb00a0b4fe709788ce6604b561ba76557c88fe41f049d7899287838f0ec6a",
@@ -31,7 +31,7 @@ ARCHIVE = Source(
     ("https://web.archive.org/web/20220516002703id_/http://yanran.li/files/ijcnlp_dailydialog.zip",),
     None,
     "sha256:c641e88cbf21fd7c1b57289387f9107d33fe8685a2b37fe8066b82776535ea89",
-    _TERMS,
+    TERMS,
 )
 _SPLIT_NAMES = {"train": "train", "val": "validation|valid|val|dev", "test": "test"}
 _COMPANIONS = {
@@ -100,10 +100,10 @@ def find_splits(root: Path) -> Splits:
         return {"train": with_companions(files)}
     splits = {}
     for split, names in _SPLIT_NAMES.items():
-        pattern = rf"((dialogues_|src[-_.])?({names})\.txt|({names})\.(jsonl|ndjson|json))(\.gz)?"
+        pattern = rf"(dialogues_|src[-_.])?({names})\.txt|({names})\.(jsonl|ndjson|json)"
         level, found = files, list[RawFile]()
         for _ in range(3):  # the archive holds the splits' zips
-            if found := [file for file in level if re.fullmatch(pattern, file.name.lower())]:
+            if found := at_most_one(matching(level, pattern)):
                 break
             zips = rf"({names}|.*dailydialog.*)\.zip"
             level = [
@@ -112,10 +112,6 @@ def find_splits(root: Path) -> Splits:
                 if re.fullmatch(zips, file.name.lower()) or file == RawFile(root)
                 for member in zip_members(file)
             ]
-        if len({str(file).removesuffix(".gz") for file in found}) > 1:
-            raise DataError(
-                f"{found[0]} and {found[-1]} could both be meant. Keep one, or name it as {split}."
-            )
         if found:
             splits[split] = [DialogueFile.among(found[0], level)]
     if "train" not in splits:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from datamodules.core.cache import Recipe, stamp
 from datamodules.core.errors import DataError, require_at_least
+from datamodules.core.figures import Figures
 from datamodules.core.jobs import workers
 from datamodules.core.loader import Loader, PerRank
 from datamodules.core.module import CorpusDataModule, Split, Stage
@@ -19,6 +20,7 @@ from datamodules.core.store import StoreWriter, digest_of
 from datamodules.core.tokenizers import tokenizer_key
 from datamodules.lm import encoders, sources, synthetic
 from datamodules.lm.batches import IGNORED, SentenceGather, StreamGather, Text
+from datamodules.lm.figures import text_figures
 from datamodules.lm.prepare import StoreOptions, prepare
 from datamodules.lm.streams import StreamPlan
 from datamodules.lm.variants import LM1B_VOCABULARY, VARIANTS
@@ -148,6 +150,9 @@ class LanguageModelDataModule(CorpusDataModule):
     def decode(self, ids: Tensor | np.ndarray | Sequence[int]) -> str:
         """The text of one row of ids. -100 is passed over, and the end of a line of words is a line feed."""
         return self._encoder.text([number for number in map(int, ids) if number != IGNORED], self._symbols)
+
+    def figures(self, batch: Any) -> Figures:
+        return text_figures(self, batch)
 
     def recipe(self) -> Recipe:
         tokenizer, inputs = tokenizer_key(self._tokenizer)

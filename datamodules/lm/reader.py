@@ -4,7 +4,6 @@ import codecs
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain, pairwise
 from typing import NamedTuple
 
@@ -13,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from datamodules.core import files
+from datamodules.core.console import progress
 from datamodules.core.errors import DataError, bad_line, quote
 from datamodules.core.files import Block, RawFile, count_lines, read_blocks
 from datamodules.core.numerals import string_buffers
@@ -111,8 +111,10 @@ def _wiki_kind(file: RawFile) -> str:
 
 
 def _bytes(file: RawFile) -> Iterator[bytes]:
-    with file.open() as stream:
-        yield from iter(partial(stream.read, BLOCK_BYTES), b"")
+    with file.open() as stream, progress(file.name, file.size) as bar:
+        while data := stream.read(BLOCK_BYTES):
+            yield data
+            bar.update(len(data))
 
 
 def wikitext_bytes(shards: Sequence[RawFile]) -> Iterator[bytes]:

@@ -1,16 +1,16 @@
 """Finds each split's files: in a user's folder, by globs, or on the web."""
 
 import hashlib
-import re
-from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from datamodules.core.archives import is_tar
 from datamodules.core.cache import stamp
 from datamodules.core.console import say
 from datamodules.core.download import Source, download
 from datamodules.core.errors import DataError
-from datamodules.core.files import RawFile, files_in, is_tar, natural_order, unpack_tar
-from datamodules.core.paths import Files, files_under
+from datamodules.core.files import RawFile, files_in, natural_order, unpack_tar
+from datamodules.core.paths import Files, at_most_one, files_under, matching
+from datamodules.core.records import file_kind
 from datamodules.core.store import digest_of
 from datamodules.lm import variants
 from datamodules.lm.reader import wikitext_bytes
@@ -31,7 +31,7 @@ def find_files(root: Path, name: str) -> Files:
     files = (
         files_in(root) if root.is_file() else list(map(RawFile, sorted(files_under(root), key=natural_order)))
     )
-    found = {split: _matching(files, pattern) for split in SPLITS if (pattern := getattr(variant, split))}
+    found = {split: matching(files, pattern) for split in SPLITS if (pattern := getattr(variant, split))}
     held_out = {*found.get("val", ()), *found.get("test", ())}
     found["train"] = [file for file in found["train"] if file not in held_out]
     if not found["train"]:
@@ -42,37 +42,23 @@ def find_files(root: Path, name: str) -> Files:
         if len(found["test"]) < 2:
             raise DataError(f"{root} needs two files news.en.heldout-*, for test and for validation.")
         found |= {"test": found["test"][:1], "val": found["test"][1:2]}
-        found["vocabulary"] = _matching(files, variants.LM1B_VOCABULARY)
+        found["vocabulary"] = matching(files, variants.LM1B_VOCABULARY)
     for split in SPLITS if variant.held_out_files else ["train"]:
         if not found[split]:
             raise DataError(
                 f"{root} has no {split} file of {name}. Its name would match {getattr(variant, split)}"
             )
+        places = {file.path.parent if file_kind(file) == "parquet" else file: file for file in found[split]}
         if variant.sources and name != "lm1b":
-            _require_one_copy(found[split])
+            at_most_one(list(places.values()))  # a folder's Parquet shards are one copy
     return {split: files for split, files in found.items() if files}
-
-
-def _matching(files: Iterable[RawFile], pattern: str) -> list[RawFile]:
-    """A file goes before its own gzip."""
-    found = [file for file in files if re.fullmatch(rf"({pattern})(\.gz)?", file.name.lower())]
-    plain = set(map(str, found))
-    return [file for file in found if not (str(file).endswith(".gz") and str(file)[:-3] in plain)]
-
-
-def _require_one_copy(files: Sequence[RawFile]) -> None:
-    shards = all(
-        file.name.endswith(".parquet") and file.path.parent == files[0].path.parent for file in files
-    )
-    if len(files) > 1 and not shards:
-        raise DataError(f"{files[0]} and {files[1]} could both be meant. Pass the folder of one as root.")
 
 
 def unpacked_files(folder: Path, name: str, scratch: Path) -> Files:
     """`find_files`, for a folder that may hold a tar."""
     if not (tar := packed_tar(folder, name)):
         return find_files(folder, name)
-    beside = _matching(map(RawFile, folder.iterdir()), variants.LM1B_VOCABULARY)
+    beside = matching(map(RawFile, folder.iterdir()), variants.LM1B_VOCABULARY)
     return find_files(unpack_tar(tar, scratch / digest_of(stamp(tar))), name) | (
         {"vocabulary": beside} if beside else {}
     )

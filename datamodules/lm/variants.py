@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from datamodules.core.download import Source
+from datamodules.core.figures import OWN_FILES
 
 SPLITS = ("train", "val", "test")
 
@@ -19,6 +20,11 @@ class Variant:
     tokenizer: str = "word"
     counts: tuple[int, int, int] | None = None
     """The published numbers of tokens, with the variant's own tokeniser."""
+    citation: str = ""
+
+    @property
+    def licence(self) -> str:
+        return str(self.sources[0].terms) if self.sources else OWN_FILES
 
 
 _VALID, _TEST = r"(valid|val|validation|dev)\.txt", r"test\.txt"
@@ -61,13 +67,19 @@ def _wikitext(edition: str, sha256: str, *mirrors: str) -> Variant:
     source = _source(
         f"wikitext-{edition}-v1.zip", sha256, "CC BY-SA", "https://wikitext.smerity.com", *mirrors
     )
-    return Variant(train, val, test, True, (source,))
+    return Variant(
+        train, val, test, True, (source,), citation='Merity et al., "Pointer Sentinel Mixture Models", 2016'
+    )
 
 
 def _mahoney(name: str, tokenizer: str, sha256: str) -> Variant:
     source = _source(f"{name}.zip", sha256, "GFDL", "https://mattmahoney.net/dc")
     return Variant(
-        rf"{name}(\.txt)?", sources=(source,), tokenizer=tokenizer, counts=(90_000_000, 5_000_000, 5_000_000)
+        rf"{name}(\.txt)?",
+        sources=(source,),
+        tokenizer=tokenizer,
+        counts=(90_000_000, 5_000_000, 5_000_000),
+        citation="Mahoney, Large Text Compression Benchmark",
     )
 
 
@@ -81,6 +93,7 @@ VARIANTS = {
             _source(f"ptb.{name}.txt", sha, "research only", _PTB) for name, sha in _PTB_HASHES.items()
         ),
         counts=(929_589, 73_760, 82_430),
+        citation='Marcus et al., "Building a Large Annotated Corpus of English: The Penn Treebank", 1993',
     ),
     "wikitext2": replace(
         _wikitext("2", "92675f1d63015c1c8b51f1656a52d5bdbc33aafa60cc47a218a66e7ee817488c"),
@@ -121,6 +134,8 @@ VARIANTS = {
                 "https://github.com/rafaljozefowicz/lm/raw/master",
             ),
         ),
+        citation='Chelba et al., "One Billion Word Benchmark for Measuring Progress in Statistical Language '
+        'Modeling", 2013',
     ),
     "wiki": Variant(r"wiki_\d+.*|(?!readme|licen[cs]e).*\.txt", _VALID, _TEST),
     "git": Variant(r"git_.*\.txt", _VALID, _TEST),

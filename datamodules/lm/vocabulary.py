@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from datamodules.core.errors import DataError, bad_line, quote
-from datamodules.core.files import RawFile, read_blocks
+from datamodules.core.files import RawFile, numbered_lines
 from datamodules.core.vocabulary import Vocabulary
 
 
@@ -28,11 +28,10 @@ def learn_symbols(
 def read_symbols(file: RawFile, special: Mapping[str, str]) -> pa.Array:
     """The first word of each line, in the file's order, then any special symbol that it lacks."""
     lines: dict[str, int] = {}
-    for block in read_blocks(file):
-        for number, line in enumerate(block.decode().split("\n"), block.first_line):
-            for word in line.split()[:1]:
-                if lines.setdefault(word, number) != number:
-                    raise bad_line(file, number, f"{quote(word)} is also on line {lines[word]}.")
+    for number, line in numbered_lines(file):
+        for word in line.split()[:1]:
+            if lines.setdefault(word, number) != number:
+                raise bad_line(file, number, f"{quote(word)} is also on line {lines[word]}.")
     if not lines:
         raise DataError(f"{file} is empty.")
     return pa.array([*lines, *(symbol for symbol in special.values() if symbol not in lines)], pa.string())

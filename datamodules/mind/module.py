@@ -10,6 +10,7 @@ from datamodules.core.cache import Recipe
 from datamodules.core.console import say
 from datamodules.core.download import download
 from datamodules.core.errors import DataError, require_at_least, require_names
+from datamodules.core.figures import Figures
 from datamodules.core.loader import Loader
 from datamodules.core.module import CorpusDataModule, Split, Stage
 from datamodules.core.plan import FixedPlan
@@ -18,6 +19,7 @@ from datamodules.core.tokenizers import WORD, tokenizer_key
 from datamodules.mind import sources, synthetic
 from datamodules.mind.batches import ClickGather, ExtraHistory, ImpressionGather, News, NewsGather, Users
 from datamodules.mind.behaviors import EXTRA_COLUMNS
+from datamodules.mind.figures import mind_figures
 from datamodules.mind.news import LABEL_FIELDS, TEXT_FIELDS
 from datamodules.mind.prepare import StoreOptions, prepare
 
@@ -87,6 +89,9 @@ class MindDataModule(CorpusDataModule):
         """Every article in the order of its id, on every rank."""
         news = self._news()
         return Loader(FixedPlan(news.count, batch_size), news, prefetch=self.prefetch, sharded=False)
+
+    def figures(self, batch: Any) -> Figures:
+        return mind_figures(self, batch)
 
     def recipe(self) -> Recipe:
         fields = sorted({*self.fields, "category"})

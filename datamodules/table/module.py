@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from datamodules.core.cache import Recipe
 from datamodules.core.errors import DataError, require_at_least, require_share
+from datamodules.core.figures import Figures
 from datamodules.core.grouping import GroupedPlan, bucket_boundaries, kmeans_boundaries
 from datamodules.core.module import CorpusDataModule, Split, Stage
 from datamodules.core.paths import Paths, expand, without_held_out
@@ -15,6 +16,7 @@ from datamodules.core.store import StoreWriter, digest_of
 from datamodules.core.tokenizers import WORD, tokenizer_key
 from datamodules.table import transforms, variants
 from datamodules.table.batches import TableGather
+from datamodules.table.figures import table_figures
 from datamodules.table.prepare import StoreOptions, prepare
 
 _READER_VERSION = 1
@@ -102,6 +104,9 @@ class TableDataModule(CorpusDataModule):
     def sizes(self) -> dict[str, Any]:
         """The task, the classes' names, the vocabulary's size, and training statistics of the numbers."""
         return super().sizes | {"tokenizer": self.tokenizer}
+
+    def figures(self, batch: Any) -> Figures:
+        return table_figures(self, batch)
 
     def recipe(self) -> Recipe:
         tokenizer, inputs = tokenizer_key(self.tokenizer)

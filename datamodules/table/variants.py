@@ -1,6 +1,7 @@
 """The built-in tables."""
 
 import csv
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,8 +10,9 @@ import numpy as np
 from datamodules.core.download import Source, download
 from datamodules.core.errors import DataError
 from datamodules.core.fake import join_rows, pseudo_words, skewed
+from datamodules.core.figures import OWN_FILES
 from datamodules.core.files import files_in
-from datamodules.core.paths import Files
+from datamodules.core.paths import Files, at_most_one, matching
 
 _BANKING77 = "https://raw.githubusercontent.com/PolyAI-LDN/task-specific-datasets/57ec275d8078af65b7731c2a98be812d844a6d6b/banking_data"
 
@@ -21,6 +23,8 @@ class Variant(NamedTuple):
     names: dict[str, str]
     """Each split's file."""
     sources: tuple[Source, ...] = ()
+    licence: str = OWN_FILES
+    citation: str = ""
 
 
 VARIANTS = {
@@ -35,6 +39,9 @@ VARIANTS = {
                 checksum="sha256:d67e16fb55739c1b32cdce9877596db1c127dc322d93c082281f64057c16deaa",
             ),
         ),
+        "none is stated",
+        'Socher et al., "Recursive Deep Models for Semantic Compositionality Over a Sentiment Treebank", '
+        "EMNLP 2013",
     ),
     "banking77": Variant(
         "text",
@@ -47,6 +54,8 @@ VARIANTS = {
                 ("test.csv", 239961, "d12d6e3bc4c3103966ae786dc435913c0c563dfa328f5a3646d0e62cfeeb474d"),
             )
         ),
+        "CC BY 4.0, labelled by PolyAI",
+        'Casanueva et al., "Efficient Intent Detection with Dual Sentence Encoders", 2020',
     ),
     "synthetic": Variant("text", "label", {"train": "train.csv", "test": "test.csv"}),
     "table": Variant("text", "label", {}),
@@ -56,13 +65,13 @@ VARIANTS = {
 def find_files(root: Path, name: str) -> Files:
     """The variant's files in `root` or a folder directly in it, or else in its zip there."""
     variant, files = VARIANTS[name], files_in(root)
-    found = {split: [f for f in files if f.name.lower() == wanted] for split, wanted in variant.names.items()}
+    found = {
+        split: at_most_one(matching(files, re.escape(wanted))) for split, wanted in variant.names.items()
+    }
     zips = [root / source.name for source in variant.sources if source.name.endswith(".zip")]
     if not found["train"] and zips and zips[0].exists():
         return find_files(zips[0], name)
     for split, some in found.items():
-        if len(some) > 1:
-            raise DataError(f"{some[0]} and {some[1]} could both be meant. Pass the folder of one as root.")
         if not some:
             raise DataError(f"{root} has no {variant.names[split]}.")
     return found

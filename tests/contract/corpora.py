@@ -10,8 +10,10 @@ from datamodules import (
     MindDataModule,
     TableDataModule,
 )
+from examples.new_corpus import TaggingDataModule
 from tests.criteo import files as criteo
 from tests.dialog import files as dialog
+from tests.examples import tagging
 from tests.lm import files as lm
 from tests.mind import files as mind
 from tests.table import files as table
@@ -67,4 +69,5 @@ CASES = {
     "table-max-tokens": Case(
         TableDataModule, table.write_generated, {"max_tokens": 60}, table.rows, fixed_size=False
     ),
+    "example": Case(TaggingDataModule, tagging.write_generated, rows=tagging.rows),
 }

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from datamodules import CriteoDataModule, DataError
+from models._shared.metrics import HistogramAUC
 from models.dlrm import DLRM
-from models.metrics import HistogramAUC
 from tests.criteo.files import write_generated
 from tests.helpers import quiet_trainer
 

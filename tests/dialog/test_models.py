@@ -10,8 +10,8 @@ import torch
 from nltk.translate.bleu_score import corpus_bleu
 
 from datamodules import DataError, DialogDataModule
+from models._shared.reply_metrics import BLEU, Distinct
 from models.dialog import HRED, GraphModel, Seq2Seq, Transformer
-from models.reply_metrics import BLEU, Distinct
 from tests.dialog.files import TRAIN, module, plain_pairs, write_generated
 from tests.helpers import CHECKOUT, quiet_trainer, run_python
 

@@ -11,7 +11,7 @@ from datamodules.core.errors import DataError, bad_line
 from datamodules.core.files import RawFile, read_blocks
 from datamodules.core.pretrained import load_pretrained
 from datamodules.core.tokenizers import WORD
-from models.attention import AdditiveAttention, AttentiveEncoder, LengthGroups
+from models._shared.attention import AdditiveAttention, AttentiveEncoder, LengthGroups
 
 
 class WordEncoder(nn.Module):

@@ -1,4 +1,4 @@
-"""Attention layers that turn a sequence into one vector, and spend little on padding."""
+"""Parts of attention layers, and layers that turn a sequence into one vector with little padding."""
 
 from typing import NamedTuple
 
@@ -6,9 +6,22 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from datamodules import DataError
+
 _GROUP_COST = {"cpu": 128}
 """What one more group costs, in padded positions. Accelerators gain from few, large groups."""
 _ACCELERATOR_GROUP_COST = 8192
+
+
+def require_heads(width: int, heads: int) -> None:
+    if width % heads or width % 2:
+        raise DataError(f"width must be even and a multiple of heads, not {width} for {heads} heads.")
+
+
+def sinusoids(places: Tensor, width: int) -> Tensor:
+    """[*places, width]"""
+    angles = places[..., None] / 10_000 ** (torch.arange(0, width, 2, device=places.device) / width)
+    return torch.cat([angles.sin(), angles.cos()], -1)
 
 
 class LengthGroups(NamedTuple):

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
 from datamodules import DialogBatch
-from models.decoder import Memory, sinusoids
+from models._shared.attention import sinusoids
+from models._shared.decoder import Memory
 
 Embed = Callable[[Tensor, Tensor], Tensor]
 

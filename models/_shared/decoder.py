@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from models._shared.attention import sinusoids
+
 
 class Memory(NamedTuple):
     """An encoded context."""
@@ -16,12 +18,6 @@ class Memory(NamedTuple):
     mask: Tensor
     summary: Tensor
     """[B, width]"""
-
-
-def sinusoids(places: Tensor, width: int) -> Tensor:
-    """[*places, width]"""
-    angles = places[..., None] / 10_000 ** (torch.arange(0, width, 2, device=places.device) / width)
-    return torch.cat([angles.sin(), angles.cos()], -1)
 
 
 class Attention(nn.Module):

@@ -6,14 +6,13 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from datamodules import DataError, LanguageModelBatch
-from datamodules.core.predictions import Predictions
 from datamodules.lm.batches import IGNORED
-from models.metrics import ExactMean, Perplexity
+from models._shared.base import ReferenceModel
+from models._shared.metrics import ExactMean, Perplexity
 
 _ADAPTIVE_FROM, _ADAPTIVE_CUTOFFS = 100_000, (20_000, 40_000, 200_000)
 
@@ -59,14 +58,14 @@ class Head(nn.Module):
         return (losses * (wanted != IGNORED) + unused).view_as(targets)
 
 
-class LanguageModel(LightningModule):
+class LanguageModel(ReferenceModel):
     """A subclass has a `head`, and an `encode` that takes and returns a state with the batch's rows first."""
 
     head: Head
 
-    def __init__(self, sizes: dict[str, Any], predictions: str) -> None:
+    def __init__(self, sizes: dict[str, Any]) -> None:
         super().__init__()
-        self.context_length, self.predictions_file = sizes["context_length"], predictions
+        self.context_length = sizes["context_length"]
         kinds = {"perplexity": Perplexity} | ({"bpc": Bits} if sizes["unit"] in ("character", "byte") else {})
         self.prefixes = ["test", "val", *(f"val/{name}" for name in sizes["extra_val"])]
         self.metrics: Any = nn.ModuleList(
@@ -75,7 +74,6 @@ class LanguageModel(LightningModule):
         self._training_state: Tensor | None = None
         self._state_at_step: Tensor | None = None
         self._evaluation_state: Tensor | None = None
-        self._predictions = Predictions()
 
     def encode(self, inputs: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
         """Vectors [B, T, width], and the state after all but the last `context_length` inputs.
@@ -121,9 +119,6 @@ class LanguageModel(LightningModule):
         self._predictions.add(batch.example_id, tokens=scored.sum(1), loss=losses.float().sum(1))
         return losses
 
-    def on_predict_end(self) -> None:
-        self._predictions.write_csv(self.trainer, self.predictions_file)
-
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         self._state_at_step = self._training_state  # a resume goes back to the last optimiser step
 
@@ -140,6 +135,3 @@ class LanguageModel(LightningModule):
         if state is not None and self._trainer:
             state = state.tensor_split(self.trainer.world_size)[self.trainer.global_rank]
         self._training_state = self._state_at_step = state
-
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        return torch.optim.Adam(self.parameters(), lr=self.hparams["lr"])
