@@ -37,7 +37,7 @@ class FineTune(LightningModule):
 if __name__ == "__main__":
     name, text, folder = sys.argv[1:]
     data = LanguageModelDataModule(train=text, tokenizer=name, layout="shuffled", batch_size=8)
-    model, trainer = FineTune(name), Trainer(max_epochs=1, callbacks=[ExactResume()])
+    model, trainer = FineTune(name), Trainer(max_epochs=1, inference_mode=False, callbacks=[ExactResume()])
     before = trainer.validate(model, data, verbose=False)[0]["val/perplexity"]
     trainer.fit(model, data)
     if trainer.is_global_zero:

@@ -100,6 +100,7 @@ def _without_noise() -> Iterator[None]:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", r"Starting from v1\.9\.0, `tensorboardX`|.*LeafSpec")
+            warnings.filterwarnings("ignore", category=DeprecationWarning, module="lightning")
             yield
     finally:
         logger.removeFilter(is_no_tip)

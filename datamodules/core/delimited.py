@@ -240,7 +240,9 @@ def split_rows(block: Block, layout: Layout) -> Rows:
         lines, ending = block.first_line + np.arange(len(offsets) - 1), layout.separator
     keep, edges = lines >= layout.first_line, _SPACES + ending
     blank_start = pc.binary_length(pc.utf8_trim(cells.take(offsets[:-1]), edges)).to_numpy() == 0
-    for row in np.flatnonzero(keep & (blank_start | (np.diff(offsets) != layout.width))):
+    widths = np.diff(offsets)
+    keep &= ~(blank_start & (widths == 1))
+    for row in np.flatnonzero(keep & (blank_start | (widths != layout.width))):
         found = [cell.strip(edges) for cell in cells[offsets[row] : offsets[row + 1]].to_pylist()]
         keep[row] = any(found)
         if keep[row] and (len(found) < layout.width or any(found[layout.width :])):

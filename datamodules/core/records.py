@@ -46,7 +46,10 @@ def json_records(file: RawFile, size: int | None = None) -> Iterator[dict[int, d
 def parquet_batches(file: RawFile, rows: int) -> Iterator[tuple[int, pa.RecordBatch]]:
     """Batches, each with the number of its first row."""
     with file.open() as stream, reading(file, pa.ArrowException):
-        first, table = 1, pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
+        first, table = (
+            1,
+            pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True),
+        )
         with progress(file.name, table.metadata.num_rows, unit="row") as bar:
             for batch in table.iter_batches(rows):
                 yield first, batch

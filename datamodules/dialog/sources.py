@@ -112,6 +112,8 @@ def find_splits(root: Path) -> Splits:
                 if re.fullmatch(zips, file.name.lower()) or file == RawFile(root)
                 for member in zip_members(file)
             ]
+        if not found and (empty := matching(files, rf"({names})\.zip")):
+            raise DataError(f"{empty[0]} holds no file of {split} dialogues.")
         if found:
             splits[split] = [DialogueFile.among(found[0], level)]
     if "train" not in splits:

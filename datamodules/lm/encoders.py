@@ -18,6 +18,7 @@ from datamodules.core.tokenizers import Pieces, split_words
 from datamodules.lm.reader import CONTEXT_BYTES, Segments
 
 _GAPS = re.compile(rb"(?<=\S)(?=\s)|(?<=\n)(?=\S)")
+_NOT_SPACES = b"".join(bytes(range(256)).split())
 _loading = Lock()
 
 
@@ -46,7 +47,10 @@ def _joined(blocks: Sequence[Segments]) -> pa.Array:
 def _late_gaps(data: bytes) -> list[int]:
     """Places where white space starts or a line does, the last first."""
     for tail in (1 << 10, 1 << 20):  # anything earlier was searched when it was read
-        gaps = _GAPS.finditer(data, max(len(data) - tail, 0), len(data) - CONTEXT_BYTES // 4)
+        start = max(len(data) - tail, 0)
+        if data[max(start - 1, 0) :].translate(None, _NOT_SPACES) == b"":  # far quicker than the pattern
+            continue
+        gaps = _GAPS.finditer(data, start, len(data) - CONTEXT_BYTES // 4)
         if found := [gap.start() for gap in gaps]:
             return found[::-1]
     return []

@@ -64,7 +64,7 @@ class Reader:
             data += chunk or b""
             if not number and self.unit != "byte":
                 data = data.removeprefix(codecs.BOM_UTF8)
-            if split_lines and b"\n" not in data and b"\r" in data[:-1]:
+            if split_lines and b"\n" not in data and data.find(b"\r", 0, -1) >= 0:
                 data = data.replace(b"\r", b"\n")
             last = following is None
             stop = len(data) if last else (split_lines and data.rfind(b"\n") + 1) or self.cut(data)

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from datamodules.core.errors import DataError
+from datamodules.core.files import RawFile
 from datamodules.core.paths import Files
 from datamodules.core.pretrained import HuggingFaceTokenizer
 from datamodules.core.ragged import Ragged
@@ -51,7 +52,7 @@ def prepare(writer: StoreWriter, files: Files, options: StoreOptions, transform:
 
     if "val" not in splits:
         strata = labels(splits["train"]) if label else np.zeros(sum(len(c.lines) for c in splits["train"]))
-        held = _hold_out(strata, classes is not None, options)
+        held = _hold_out(strata, classes is not None, options, files["train"][0])
         splits |= {"val": _where(splits["train"], held), "train": _where(splits["train"], ~held)}
         writer.count("training rows held out for validation", held.sum())
 
@@ -102,7 +103,7 @@ def _has_labels(blocks: Sequence[Cells], label: str) -> bool:
     return all(filled)
 
 
-def _hold_out(strata: np.ndarray, classes: bool, options: StoreOptions) -> np.ndarray:
+def _hold_out(strata: np.ndarray, classes: bool, options: StoreOptions, file: RawFile) -> np.ndarray:
     """Take rows at even steps along the labels, and at random among equal ones. Each class keeps a row."""
     order = np.lexsort((random_bits(derive_key("split", options.split_seed), np.arange(len(strata))), strata))
     turn = derive_key("turn", options.split_seed) / 2**64
@@ -112,7 +113,7 @@ def _hold_out(strata: np.ndarray, classes: bool, options: StoreOptions) -> np.nd
         chosen[firsts[np.logical_and.reduceat(chosen, firsts)]] = False
     if chosen.all() or not chosen.any():
         raise DataError(
-            f"A share of {options.val_share} cannot be held out of these {len(strata)} rows. Give a "
+            f"{file}: a share of {options.val_share} cannot be held out of these {len(strata)} rows. Give a "
             "validation file or another val_share. With mostly unique labels, try task='regression'."
         )
     return chosen[np.argsort(order)]

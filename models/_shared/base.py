@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule
+from torchmetrics import Metric
 
 from datamodules.core.predictions import Predictions
 
@@ -19,6 +20,12 @@ class ReferenceModel(LightningModule):
     def _data(self) -> Any:
         """None if the Trainer was given bare loaders."""
         return getattr(self.trainer, "datamodule", None)
+
+    def setup(self, stage: str) -> None:
+        """After `validate`, the metrics hold inference tensors, which `fit` could not update."""
+        for metric in self.modules():
+            if isinstance(metric, Metric):
+                metric.reset()
 
     def on_predict_end(self) -> None:
         self._predictions.write_csv(self.trainer, self.hparams["predictions"])

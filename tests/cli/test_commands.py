@@ -2,6 +2,7 @@ import csv
 import re
 import zipfile
 from pathlib import Path
+from pydoc import locate
 
 import pytest
 import torch
@@ -71,6 +72,21 @@ def test_every_preset_fits_tests_and_predicts(name, tmp_path):
     assert last_metrics(1).items() <= last_metrics(0).items()
     assert all(key.startswith("test/") for key in last_metrics(2))
     assert list(tmp_path.glob("prediction*"))
+
+
+@pytest.mark.parametrize("name", one_preset_per_model())
+def test_every_model_can_be_validated_before_it_is_fitted(name):
+    preset = presets.load(name)
+    data = locate(preset["data"]["class_path"])(
+        **preset["data"].get("init_args", {}) | {"variant": "synthetic"}
+    )
+    model, trainer = (
+        locate(preset["model"]["class_path"])(data.sizes),
+        quiet_trainer(max_epochs=1, limit_train_batches=1, limit_val_batches=1),
+    )
+    (before,) = trainer.validate(model, data, verbose=False)
+    trainer.fit(model, data)
+    assert before.keys() < trainer.callback_metrics.keys()
 
 
 def test_a_checkpoint_alone_resumes_to_the_same_weights_and_tests(fit):

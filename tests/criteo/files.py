@@ -12,7 +12,7 @@ from datamodules.criteo.synthetic import write_log
 def write_generated(folder, held_out=0):
     """70 rows, of which 60 train."""
     if not (folder / "train.txt").exists():
-        folder.mkdir(parents=True)
+        folder.mkdir(parents=True, exist_ok=True)
         write_log(folder / "train.txt", 60)
         write_log(folder / "test.txt", 10, seed=1 + held_out)
         with (folder / "train.txt").open("ab") as log:

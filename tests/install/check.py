@@ -1,4 +1,4 @@
-"""Installs the project in a new environment, from a wheel and then from a git URL, and uses it as a user would.
+"""Installs the project in a new environment, from a wheel and then from a git URL, and uses it.
 
 `make install-check` runs this. It takes minutes, so pytest does not collect it.
 """

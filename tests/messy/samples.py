@@ -1,4 +1,4 @@
-"""One small valid input for each reader and packing. Each sample writes its files and names those to damage."""
+"""One small valid input for each reader and packing. Each writes its files, and returns their module."""
 
 import gzip
 import json
@@ -76,7 +76,7 @@ def clicks_in_a_tar(folder):
     plain = files_under(folder)
     with tarfile.open(folder / "dac.tar.gz", "w:gz") as archive:
         for path in plain:
-            archive.add(path, path.name, filter=lambda item: item.replace(mtime=0))
+            archive.add(path, path.name, filter=lambda item: item.replace(mtime=0, deep=False))
             path.unlink()
     return CriteoDataModule(root=folder)
 
@@ -92,7 +92,7 @@ def dialogues(folder):
 
 def dialogues_in_zips(folder):
     dialogues(folder.with_name("raw"))
-    for path in files_under(folder.with_name("raw")):
+    for path in folder.with_name("raw").glob("*/dialogues_[tv]*"):
         with zipfile.ZipFile(folder / f"{path.parent.name}.zip", "a") as archive:
             archive.writestr(zipfile.ZipInfo(path.name), path.read_bytes(), zipfile.ZIP_DEFLATED)
     return DialogDataModule(root=folder)

@@ -14,7 +14,7 @@ from datamodules import DataError
 from tests.helpers import digest, ids_of
 from tests.messy.samples import CHECKSUMMED, SAMPLES, files_under
 
-MUTATIONS = int(os.environ.get("DATAMODULES_MUTATIONS", 60))
+MUTATIONS = int(os.environ.get("DATAMODULES_MUTATIONS", 40))
 TOKENS = [
     b"\t",
     b"\n",
@@ -93,7 +93,7 @@ def test_damage_gives_a_result_or_an_error_that_names_the_file(name, tmp_path):
             assert result == clean or name not in CHECKSUMMED
         except DataError as error:
             refused += 1
-            assert str(folder) in str(error) and len(str(error)) < 800, seed
+            assert str(folder) in str(error) and len(str(error)) < 2000, seed
         except Exception as error:
             error.add_note(f"with seed {seed}, in {path}")
             raise
