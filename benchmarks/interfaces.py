@@ -1,4 +1,4 @@
-"""The time that users wait, through each interface: `python -m benchmarks.interfaces [start wait stages ...]`.
+"""What users wait for: `python -m benchmarks.interfaces [start wait stages layouts tokenizers tenfold]`.
 
 Corpora are generated at about the size of their usual edition, or real if they are at hand.
 """
@@ -31,6 +31,7 @@ from benchmarks.harness import (
     prepare_alone,
     quiet_trainer,
     race,
+    real_data,
     run,
     seconds,
 )
@@ -55,6 +56,8 @@ def data_options(name: str) -> dict[str, Any]:
             return options | {"root": str(mind.small())}
         case "CriteoDataModule":
             return options | {"root": str(criteo.log())}
+        case "TableDataModule" if real := real_data(name):
+            return options | {"root": str(real)}
         case "TableDataModule":
             return options | {"variant": "table", "train": str(table())}
         case "DialogDataModule":

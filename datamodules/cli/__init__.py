@@ -1,5 +1,6 @@
 """The command line. `train.py` and the `datamodules` command only call `main`."""
 
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -55,9 +56,16 @@ def _run(args: list[str]) -> None:
         return
 
     # These imports take seconds, so they wait until the cheap mistakes have been caught.
-    from datamodules.cli.arguments import expand
+    gc.disable()  # they leave no garbage, and looking for it takes a quarter of their time
+    try:
+        from datamodules.cli.arguments import expand
 
-    flags = expand(command, flags)
-    from datamodules.cli import trainer
+        flags = expand(command, flags)
+        first = "datamodules.cli.trainer" not in sys.modules
+        from datamodules.cli import trainer
 
+        if first:
+            gc.freeze()
+    finally:
+        gc.enable()
     trainer.run(command, flags)

@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
+from time import perf_counter
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -25,6 +26,7 @@ Gather = Callable[[np.ndarray, int], Batch]
 """Builds the batch for some example ids in some epoch."""
 
 _GPU_PREFETCH = 2
+_BURST_SECONDS = 0.002
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,8 @@ class Loader(Generic[Batch]):
     """
 
     threads = 1
+    bursts = True
+    """Whether batches may be built early, which needs a gather function with no randomness of its own."""
 
     def __init__(
         self,
@@ -102,7 +106,21 @@ class Loader(Generic[Batch]):
                 return apply_to_collection(batch, torch.Tensor, torch.Tensor.pin_memory)
 
         ahead = self.prefetch if self.prefetch is not None else _GPU_PREFETCH if gpu else 0
-        yield from map_ahead(build, steps, self.threads, ahead) if ahead else map(build, steps)
+        if ahead:
+            yield from map_ahead(build, steps, self.threads, ahead)
+        elif self.bursts and self.prefetch is None and fit_loop.running_trainer():
+            yield from _in_bursts(map(build, steps))
+        else:
+            yield from map(build, steps)
+
+
+def _in_bursts(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """A model's step empties the processor's caches, so a small batch is several times quicker in a row."""
+    for first in batches:
+        burst, deadline = [first], perf_counter() + _BURST_SECONDS
+        while perf_counter() < deadline and (batch := next(batches, None)) is not None:
+            burst.append(batch)
+        yield from burst
 
 
 @dataclass

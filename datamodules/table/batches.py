@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor
 
 from datamodules.core.ragged import windows
@@ -19,6 +20,12 @@ class TableBatch(NamedTuple):
     """[B], int64 classes or float32 targets. None for a file without labels."""
     features: Tensor | None = None
     """[B, numeric columns], float32, as in the file."""
+
+    def to(self, device: torch.device | str) -> "TableBatch":
+        """Lightning calls this in place of its own search for tensors, which is slow beside a short step."""
+        if torch.device(device) == self.example_id.device:
+            return self
+        return TableBatch(*move_data_to_device(tuple(self), torch.device(device)))
 
 
 class TableGather:

@@ -59,7 +59,7 @@ def dataset_loader(
         if training
         else Loader(plan.in_order(), gather, prefetch=prefetch)
     )
-    loader.threads = max(workers, 1)
+    loader.threads, loader.bursts = max(workers, 1), False
     return loader
 
 

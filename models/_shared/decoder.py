@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from models._shared.attention import sinusoids
+from models._shared.softmax import token_losses
 
 
 class Memory(NamedTuple):
@@ -104,7 +105,7 @@ class Decoder(nn.Module):
         """The loss of each real token after the start token, as one vector. Padding skips the softmax."""
         vectors = self._decode(response[:, :-1], 0, memory, self._remember(memory), [None] * len(self.layers))
         scored = mask[:, 1:]
-        return F.cross_entropy(self._logits(vectors[scored]), response[:, 1:][scored], reduction="none")
+        return token_losses(vectors[scored], self.embedding.weight, self.bias, response[:, 1:][scored])
 
     def generate(self, memory: Memory, special: Mapping[str, int], limit: int) -> Tensor:
         """Greedy replies, [B, up to `limit`], filled with the end token and with no other special one."""

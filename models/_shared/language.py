@@ -7,12 +7,12 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from datamodules import DataError, LanguageModelBatch
 from datamodules.lm.batches import IGNORED
 from models._shared.base import ReferenceModel
 from models._shared.metrics import ExactMean, Perplexity
+from models._shared.softmax import token_losses
 
 _ADAPTIVE_FROM, _ADAPTIVE_CUTOFFS = 100_000, (20_000, 40_000, 200_000)
 
@@ -49,7 +49,7 @@ class Head(nn.Module):
         """The loss of each target, in its shape, and 0 where it is ignored."""
         flat, wanted = states.flatten(0, 1), targets.flatten()
         if isinstance(self.output, nn.Linear):
-            return F.cross_entropy(self.output(flat), wanted, reduction="none").view_as(targets)
+            return token_losses(flat, self.output.weight, self.output.bias, wanted).view_as(targets)
         with torch.autocast(states.device.type, enabled=False):
             losses = -self.output(flat.to(self.output.head.weight.dtype), wanted.clamp(min=0)).output
         unused = (

@@ -8,6 +8,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 
 from datamodules import ExactResume, LanguageModelDataModule
 from datamodules.cli import main, presets
+from models._shared import softmax
 from models.lstm import LSTM
 from models.transformer_xl import RelativeAttention, TransformerXL
 from tests.helpers import CHECKOUT, quiet_trainer, run_python
@@ -179,3 +180,14 @@ def test_own_files_through_the_cli_and_predictions_cover_every_token():
     main(["predict", "--ckpt_path", str(next(Path().glob("lightning_logs/*/checkpoints/*.ckpt")))])
     rows = [line.split(",") for line in Path("prediction.csv").read_text().splitlines()[1:]]
     assert sum(int(row[1]) for row in rows) == 16
+
+
+def test_losses_in_pieces_equal_those_of_one_softmax(monkeypatch):
+    monkeypatch.setattr(softmax, "_LOGITS_AT_ONCE", 7 * 130)
+    vectors, layer, targets = torch.randn(300, 5), torch.nn.Linear(5, 7), torch.arange(300) % 7
+    targets[::9] = -100
+    ours = softmax.token_losses(vectors.requires_grad_(), layer.weight, layer.bias, targets)
+    plain = torch.nn.functional.cross_entropy(layer(vectors), targets, reduction="none")
+    torch.testing.assert_close(
+        *((own, torch.autograd.grad(own.mean(), layer.weight)) for own in (ours, plain))
+    )

@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from lightning.pytorch.utilities import move_data_to_device
 
 from datamodules import TableDataModule
 from datamodules.cli import main
@@ -105,3 +106,11 @@ def test_presets_train_on_files_in_their_real_layout(name, tmp_path):
     main(["fit", "--data", name, "--data.root=raw", "--trainer.max_epochs=1"])
     (path,) = tmp_path.glob("lightning_logs/*/checkpoints/*")
     assert torch.load(path)["hyper_parameters"]["sizes"]["classes"] in (["0", "1"], ["card", "fee"])
+
+
+def test_a_batch_moves_whole_to_another_device():
+    batch = next(iter(TableDataModule(variant="synthetic", numeric=["score"]).val_dataloader()))
+    moved = move_data_to_device(batch, torch.device("meta"))
+    assert all(
+        tensor.is_meta for tensor in (moved.example_id, *moved.inputs.values(), moved.labels, moved.features)
+    )
