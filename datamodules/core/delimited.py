@@ -223,9 +223,13 @@ def whole_records(blocks: Iterator[Block], layout: Layout) -> Iterator[Block]:
 def split_rows(block: Block, layout: Layout) -> Rows:
     """A block's rows. Blank ones are passed over; any other with the wrong number of fields is an error."""
     if layout.quoted and b'"' in block.data:
-        numbers, records = zip(*_records(block, layout.separator, quoted=True, strict=True), strict=True)
-        table = pa.array([cells or [""] for cells in records], pa.list_(pa.string()))
-        cells, offsets, lines, ending = table.values, table.offsets.to_numpy(), np.array(numbers), ""
+        # One flat list: with a list kept for each row, the garbage collector would take most of the time.
+        texts, numbers, stops = list[str](), [], [0]
+        for number, record in _records(block, layout.separator, quoted=True, strict=True):
+            texts += record or [""]
+            numbers.append(number)
+            stops.append(len(texts))
+        cells, offsets, lines, ending = pa.array(texts, pa.string()), np.array(stops), np.array(numbers), ""
     else:
         # No copy: each cell keeps the separator that ends it, until `Rows.column` trims it.
         data = np.frombuffer(block.data, np.uint8)
