@@ -1,6 +1,7 @@
 """MIND files for tests, and a plain reader to check ours against."""
 
 import re
+import unicodedata
 
 from datamodules.mind.synthetic import write_corpus
 
@@ -89,6 +90,7 @@ def read_plainly(folder):
 
 
 def words(text):
+    text = unicodedata.normalize("NFKC", text).translate(str.maketrans("‘’“”", "''\"\""))
     return re.findall(r"\w+|[^\w\s]", text.lower())
 
 
