@@ -40,7 +40,7 @@ def write_fake(path: Path, seed: int, sentences: int = 50) -> Path:
 
 def read(path: Path) -> tuple[dict[str, pa.Array], np.ndarray]:
     """All words and tags, and each sentence's length."""
-    words, tags, starts = [], [], []
+    words, tags, starts = list[str](), list[str](), list[int]()
     for number, line in numbered_lines(RawFile(path)):
         cells = line.split("\t")
         if line.strip() and not line.startswith("#") and len(cells) != 10:

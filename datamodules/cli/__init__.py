@@ -3,6 +3,7 @@
 import gc
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 from datamodules.cli import presets
 from datamodules.core.errors import DataError, printable, unknown
@@ -31,9 +32,6 @@ _USAGE = """usage: datamodules COMMAND [--data PRESET] [--data.OPTION VALUE] [--
 def main(args: Sequence[str] | None = None) -> None:
     try:
         _run(list(sys.argv[1:] if args is None else args))
-    except BrokenPipeError:  # as in `list | head`
-        sys.stdout = None
-        raise SystemExit(1) from None
     except DataError as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         raise SystemExit(1) from None
@@ -46,15 +44,19 @@ def _run(args: list[str]) -> None:
     command, *flags = args
     if command not in COMMANDS:
         raise unknown("command", command, COMMANDS)
-    if command == "list":
-        print(presets.describe_all())
-        return
-    if command == "cache":
-        from datamodules.cli import cache
+    printing = command in ("list", "cache", "describe")
+    with suppress(*[BrokenPipeError] * printing):  # as in `list | head`
+        if command == "list":
+            print(presets.describe_all())
+        elif command == "cache":
+            from datamodules.cli import cache
 
-        cache.run(flags)
-        return
+            cache.run(flags)
+        else:
+            _run_with_lightning(command, flags)
 
+
+def _run_with_lightning(command: str, flags: list[str]) -> None:
     # These imports take seconds, so they wait until the cheap mistakes have been caught.
     gc.disable()  # they leave no garbage, and looking for it takes a quarter of their time
     try:

@@ -5,6 +5,7 @@ import tarfile
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import BufferedReader
 from pathlib import Path
 from typing import IO, Any
 
@@ -50,9 +51,9 @@ def zip_member(stream: IO[bytes], name: str, disk: IO[bytes]) -> Iterator[IO[byt
 class Tar:
     """A plain or gzipped tar, read from its start."""
 
-    def __init__(self, disk: IO[bytes]) -> None:
+    def __init__(self, disk: BufferedReader) -> None:
         self.disk, self.path = disk, Path(disk.name)
-        self.stream: Any = disk if self.path.suffix.lower() == ".tar" else Gunzip(disk, disk)
+        self.stream: Any = Gunzip(disk, disk) if disk.peek(2).startswith(b"\x1f\x8b") else disk
         self.archive = tarfile.TarFile(fileobj=self.stream)
 
     def files(self) -> Iterator[tarfile.TarInfo]:

@@ -91,3 +91,20 @@ def test_digests_do_not_depend_on_the_blocks(monkeypatch):
 def test_a_plot_that_cannot_be_written_is_named():
     with pytest.raises(DataError, match=r"Could not write nowhere/a\.png"):
         TableDataModule(variant="synthetic").describe(Path("nowhere/a.png"))
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "expected"),
+    [
+        ("mind", {"fields": ["category"], "hold_out_last_day": True}, "last_day"),
+        ("criteo", {"columns": ["C2"], "hybrid_parallel": True, "max_cardinality": 3}, "C2="),
+        ("lm-contiguous", {"tokenizer": "byte"}, "runs of 64 bytes"),
+        ("table", {"label": None}, "padding"),
+        ("table", {"label": "score"}, "regression"),
+        ("table", {"tokenizer": "bert"}, "[CLS]"),
+        ("dialog-graph", {"tokenizer": "bert", "reply_speakers": ["user1"]}, "user1 100.0%"),
+    ],
+)
+def test_other_options_are_described(name, options, expected, bert, tmp_path):
+    options = {option: bert if value == "bert" else value for option, value in options.items()}
+    assert expected in CASES[name].build(tmp_path / "raw", **options).describe(tmp_path / "plot.png")

@@ -90,7 +90,7 @@ def read_plainly(folder):
 
 
 def words(text):
-    text = unicodedata.normalize("NFKC", text).translate(str.maketrans("‘’“”", "''\"\""))
+    text = unicodedata.normalize("NFKC", text.strip("\ufeff ")).translate(str.maketrans("‘’“”", "''\"\""))
     return re.findall(r"\w+|[^\w\s]", text.lower())
 
 
