@@ -79,9 +79,10 @@ def run(command: str, flags: list[str]) -> None:
     try:
         reach_users_code()
         with _without_noise():
-            _without_trainer(command, flags) if command in ("prepare", "describe") else _CLI(
-                [command, *flags]
-            )
+            if command in ("prepare", "describe"):
+                _without_trainer(command, flags)
+            else:
+                _CLI([command, *flags])
     except Exception as error:
         if mistake := _users_mistake(error):
             raise DataError(mistake) from error

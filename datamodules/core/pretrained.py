@@ -1,6 +1,5 @@
 """Hugging Face tokenisers, behind the core's interface."""
 
-import json
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
@@ -8,17 +7,16 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from datamodules.core.console import progress
 from datamodules.core.errors import DataError, quote
 from datamodules.core.ragged import Ragged
-from datamodules.core.store import digest_of
+from datamodules.core.shortcuts import as_tiktoken, for_single_words
 from datamodules.core.tokenizers import Pieces
-from datamodules.core.vocabulary import id_dtype
+from datamodules.core.vocabulary import id_dtype, split_distinct
 
-_TEXTS_AT_ONCE = 4096
-_GPT2_DIGEST = "0ee2b4e314bff13a"
-_GPT2_PIECES = r"'(?:[sdmt]|ll|ve|re)| ?\p{L}++| ?\p{N}++| ?[^\s\p{L}\p{N}]++|\s++$|\s+(?!\S)|\s"
+_TEXTS_AT_ONCE, _WORDS_IN_A_RUN = 4096, 128
 
 
 def load_pretrained(kind: str, name: str) -> Any:
@@ -43,7 +41,12 @@ class HuggingFaceTokenizer:
         self.unknown = self.tokenizer.unk_token_id
         added = self.tokenizer("a", add_special_tokens=special, return_special_tokens_mask=True)
         self.added = added["special_tokens_mask"].index(0), added["special_tokens_mask"][::-1].index(0)
-        self.fast = None if any(self.added) else _as_tiktoken(self.tokenizer)
+        self.marks = [
+            n for n, mark in zip(added["input_ids"], added["special_tokens_mask"], strict=True) if mark
+        ]
+        self.dtype = id_dtype(len(self.symbols))
+        self.fast = None if any(self.added) else as_tiktoken(self.tokenizer)
+        self.wordwise = for_single_words(self.tokenizer)
 
     @property
     def end(self) -> int:
@@ -63,13 +66,30 @@ class HuggingFaceTokenizer:
         return self.tokenizer(list(texts), **options)["input_ids"]
 
     def split(self, texts: pa.Array) -> Pieces:
-        dtype = id_dtype(len(self.symbols))
-        values, lengths = [np.empty(0, dtype)], []
+        return Pieces(self.symbols, self._by_words(texts) if self.wordwise else self._by_texts(texts))
+
+    def _by_texts(self, texts: pa.Array) -> Ragged:
+        values, lengths = [np.empty(0, self.dtype)], []
         for (some,) in _in_lists([texts]):
             rows = self.ids(some)
-            values.append(np.concatenate(rows, dtype=dtype, casting="unsafe"))
+            values.append(np.concatenate(rows, dtype=self.dtype, casting="unsafe"))
             lengths += [len(row) for row in rows]
-        return Pieces(self.symbols, Ragged.from_lengths(np.concatenate(values), np.array(lengths, np.int64)))
+        return Ragged.from_lengths(np.concatenate(values), np.array(lengths, np.int64))
+
+    def _by_words(self, texts: pa.Array) -> Ragged:
+        """Each distinct word is tokenised once."""
+        words, in_texts = split_distinct(pc.split_pattern(texts, " "))
+        values, lengths = [np.empty(0, self.dtype)], [np.empty(0, np.int64)]
+        for (some,) in _in_lists([words]):
+            runs = [some[start : start + _WORDS_IN_A_RUN] for start in range(0, len(some), _WORDS_IN_A_RUN)]
+            encoded = self.wordwise.encode_batch(runs, is_pretokenized=True, add_special_tokens=False)
+            for run, found in zip(runs, encoded, strict=True):
+                values.append(np.array(found.ids, self.dtype))
+                lengths.append(np.bincount(np.array(found.word_ids, np.int64), minlength=len(run)))
+        rows = Ragged.from_lengths(np.concatenate(values), np.concatenate(lengths)).joined(in_texts)
+        places = np.stack([rows.offsets[:-1], rows.offsets[1:]], 1).repeat(self.added, 1)
+        marked = np.insert(rows.values, places.ravel(), np.tile(self.marks, len(rows)))
+        return Ragged.from_lengths(marked, rows.lengths + len(self.marks))
 
     def truncated(
         self, columns: Sequence[pa.Array], limit: int
@@ -77,19 +97,26 @@ class HuggingFaceTokenizer:
         """Blocks of texts or pairs, cut as by transformers: ids, token types, and how many were cut."""
         if limit <= self.tokenizer.num_special_tokens_to_add(pair=len(columns) > 1):
             raise DataError(f"A max_length of {limit} leaves no room beside the tokeniser's special tokens.")
-        limit, dtype = min(limit, self.tokenizer.model_max_length), id_dtype(len(self.symbols))
-        for texts in _in_lists(columns):
-            found = self.tokenizer(*texts, truncation=True, max_length=limit, return_attention_mask=False)
-            lengths = np.array([len(row) for row in found["input_ids"]])
-            full = [[column[row] for row in np.flatnonzero(lengths == limit)] for column in texts]
-            cut = (
-                sum(len(row) > limit for row in self.tokenizer(*full, verbose=False)["input_ids"])
-                if full[0]
-                else 0
-            )
-            tokens = Ragged.from_lengths(np.fromiter(chain.from_iterable(found["input_ids"]), dtype), lengths)
-            types = found.get("token_type_ids") if len(columns) > 1 else None
-            yield tokens, types and np.fromiter(chain.from_iterable(types), np.uint8), cut
+        limit = min(limit, self.tokenizer.model_max_length)
+        if len(columns) > 1:
+            yield from (self._pairs(texts, limit) for texts in _in_lists(columns))
+            return
+        rows = self.split(columns[0]).rows
+        starts, lengths = rows.spans(np.flatnonzero(rows.lengths > limit))
+        before = self.added[0] if self.tokenizer.truncation_side == "left" else limit - self.added[1]
+        yield rows.without(Ragged.ranges(starts + before, lengths - limit).values), None, len(starts)
+
+    def _pairs(self, texts: list[list[str]], limit: int) -> tuple[Ragged, np.ndarray | None, int]:
+        found = self.tokenizer(*texts, truncation=True, max_length=limit, return_attention_mask=False)
+        lengths = np.array([len(row) for row in found["input_ids"]])
+        full = [[column[row] for row in np.flatnonzero(lengths == limit)] for column in texts]
+        uncut = self.tokenizer(*full, verbose=False)["input_ids"] if full[0] else []
+        tokens = Ragged.from_lengths(
+            np.fromiter(chain.from_iterable(found["input_ids"]), self.dtype), lengths
+        )
+        types = found.get("token_type_ids")
+        types = types and np.fromiter(chain.from_iterable(types), np.uint8)
+        return tokens, types, sum(len(row) > limit for row in uncut)
 
     def fit(self, training: Iterable[Pieces]) -> None:
         """Its vocabulary is fixed."""
@@ -103,41 +130,3 @@ def _in_lists(columns: Sequence[pa.Array]) -> Iterator[list[list[str]]]:
         for start in range(0, len(columns[0]), _TEXTS_AT_ONCE):
             yield (texts := [column[start : start + _TEXTS_AT_ONCE].to_pylist() for column in columns])
             bar.update(len(texts[0]))
-
-
-def _behaviour(tokenizer: Any) -> str | None:
-    """A digest of all that decides a byte-level tokeniser's ids."""
-    if (
-        len(tokenizer) != 50_257
-        or not hasattr(tokenizer, "backend_tokenizer")
-        or tokenizer.split_special_tokens
-    ):
-        return None
-    config = json.loads(tokenizer.backend_tokenizer.to_str())
-    splitting = [
-        (config["pre_tokenizer"] or {}).get(key) for key in ("type", "add_prefix_space", "use_regex")
-    ]
-    added = [
-        [token[key] for key in ("id", "lstrip", "rstrip", "single_word")] for token in config["added_tokens"]
-    ]
-    return digest_of(
-        [config["normalizer"], splitting, added, config["model"]["vocab"], config["model"]["merges"]]
-    )
-
-
-def _as_tiktoken(tokenizer: Any) -> Any:
-    """GPT-2's tokeniser in tiktoken, which is several times faster. None for any other.
-
-    The two libraries choose merges in different ways, which agree on this vocabulary but need not on others.
-    """
-    if _behaviour(tokenizer) != _GPT2_DIGEST:
-        return None
-    import tiktoken
-
-    # The vocabulary spells each byte that is not a visible Latin-1 character as one from U+0100 on.
-    hidden = [byte for byte in range(256) if not chr(byte).isprintable() or byte == ord(" ")]
-    to_byte = {256 + place: byte for place, byte in enumerate(hidden)}
-    special = tokenizer.get_added_vocab()
-    vocabulary = tokenizer.get_vocab().items()
-    ranks = {text.translate(to_byte).encode("latin-1"): n for text, n in vocabulary if text not in special}
-    return tiktoken.Encoding("gpt2", pat_str=_GPT2_PIECES, mergeable_ranks=ranks, special_tokens=special)

@@ -53,6 +53,13 @@ class Ragged:
         places = Ragged.ranges(*self.spans(rows))
         return places.with_values(self.values[places.values])
 
+    def joined(self, groups: "Ragged") -> "Ragged":
+        """For each of `groups`, the rows that it lists, end to end."""
+        if (self.lengths == 1).all():
+            return groups.with_values(self.values.take(groups.values))
+        taken = self.take(groups.values)
+        return Ragged(taken.values, taken.offsets[groups.offsets])
+
     def without(self, places: np.ndarray) -> "Ragged":
         """The same rows, less the values at the sorted `places`."""
         return Ragged(np.delete(self.values, places), self.offsets - np.searchsorted(places, self.offsets))

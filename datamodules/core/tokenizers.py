@@ -70,10 +70,7 @@ def split_words(texts: pa.Array, refine: Callable[[pa.Array], pa.Array] | None =
     """Split at white space. `refine` rewrites each distinct chunk first, and may put spaces into it."""
     chunks, in_texts = split_distinct(pc.ascii_split_whitespace(texts))
     words, in_chunks = split_distinct(pc.utf8_split_whitespace(refine(chunks) if refine else chunks))
-    if (in_chunks.lengths == 1).all():
-        return Pieces(words, in_texts.with_values(in_chunks.values.take(in_texts.values)))
-    taken = in_chunks.take(in_texts.values)
-    return Pieces(words, Ragged(taken.values, taken.offsets[in_texts.offsets]))
+    return Pieces(words, in_chunks.joined(in_texts))
 
 
 def _space_out_signs(chunks: pa.Array) -> pa.Array:

@@ -1,7 +1,10 @@
+import random
+
 import pyarrow as pa
 import pytest
 
 from datamodules import DataError
+from datamodules.core.pretrained import HuggingFaceTokenizer, load_pretrained
 from datamodules.core.tokenizers import make_tokenizer
 
 
@@ -46,6 +49,52 @@ def test_ids_past_65535_do_not_wrap():
 
 def test_a_hugging_face_tokenizer_gives_subwords_and_special_tokens(bert):
     assert encode(make_tokenizer(bert), ["Golf winners", "zzz"]) == [[2, 5, 6, 7, 3], [2, 1, 3]]
+
+
+def awkward_texts():
+    parts = [
+        "golf",
+        "winner",
+        "s",
+        "Rain",
+        "more news",
+        "[SEP]",
+        "[MASK]",
+        "x" * 101,
+        "é",
+        "\u0301",
+        "价",
+        "'",
+    ]
+    parts += [" ", " ", "  ", *"\t\n\r\v\f\0\x85\u00a0\u200b\u3000\ufffd"]
+    draw = random.Random(0)
+    return ["", " ", *("".join(draw.choices(parts, k=draw.randrange(12))) for _ in range(5000))]
+
+
+@pytest.mark.parametrize("special", [True, False])
+@pytest.mark.parametrize(
+    ("added", "wordwise"), [([], True), (["fw"], True), (["more news"], False), (["s价"], False)]
+)
+def test_tokenising_each_word_once_gives_the_ids_of_transformers(bert, tmp_path, special, added, wordwise):
+    theirs = load_pretrained("AutoTokenizer", bert)
+    theirs.add_tokens(added)
+    theirs.save_pretrained(tmp_path)
+    ours, texts = HuggingFaceTokenizer(str(tmp_path), special), awkward_texts()
+    assert (ours.wordwise is not None) == wordwise
+    for some in (texts, [""], ["\u200b"]):
+        assert encode(ours, some) == theirs(some, add_special_tokens=special)["input_ids"]
+    assert encode(ours, []) == []
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_single_texts_are_cut_as_by_transformers(bert, side):
+    ours, texts = HuggingFaceTokenizer(bert), awkward_texts()
+    ours.tokenizer.truncation_side = side
+    expected = ours.tokenizer(texts, truncation=True, max_length=5)["input_ids"]
+    ((rows, types, cut),) = ours.truncated([pa.array(texts)], 5)
+    assert [rows[row].tolist() for row in range(len(rows))] == expected
+    assert types is None
+    assert cut == sum(len(row) > 5 for row in ours.tokenizer(texts)["input_ids"]) > 0
 
 
 def test_a_folder_without_a_tokenizer_is_a_clear_error(tmp_path):
