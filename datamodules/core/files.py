@@ -32,6 +32,8 @@ class RawFile:
     path: Path
     member: str | None = None
     """A zip inside a zip is followed by `!/`."""
+    verify: bool = True
+    """Whether to read a tar on to its checksum. That covers all its members, so one of them is enough."""
 
     def __str__(self) -> str:
         return f"{self.path}/{self.member}" if self.member else str(self.path)
@@ -71,7 +73,7 @@ class RawFile:
         if (item := next(found, None)) is None:
             raise MissingMember(f"{self.path} has no {self.member}.")
         yield tar.archive.extractfile(item)
-        if tar.stream.tell() >= item.offset_data + item.size:
+        if self.verify and tar.stream.tell() >= item.offset_data + item.size:
             tar.verify()
 
 

@@ -59,7 +59,7 @@ def find_logs(root: Path, variant: str, days: Sequence[int]) -> Logs:
     if root.is_file() and is_tar(root):
         if variant == "sample" or root.name.startswith("dac_sample"):
             return Logs([[RawFile(root, "dac_sample.txt")]], [])
-        return Logs([[RawFile(root, "train.txt")]], [RawFile(root, "test.txt")])
+        return Logs([[RawFile(root, "train.txt")]], [RawFile(root, "test.txt", verify=False)])
     if root.is_file() and root.suffix != ".zip":
         return Logs([[RawFile(root)]], [])
     files = files_in(root)
