@@ -17,6 +17,7 @@ from datamodules.core.randomness import derive_key, random_bits
 from datamodules.core.store import StoreWriter
 from datamodules.core.threads import cores, map_ahead
 from datamodules.core.tokenizers import Pieces, Tokenizer, make_tokenizer
+from datamodules.table.margins import refuse_units_and_totals
 from datamodules.table.reader import Cells, Reader, Transform
 from datamodules.table.values import Classes, is_fractional, read_numbers
 
@@ -91,6 +92,8 @@ def _read(writer: StoreWriter, files: Files, options: StoreOptions, transform: T
         for file in sources:
             if not (blocks := list(reader.read(file))):
                 raise DataError(f"{file} has no rows.")
+            if options.label and all(options.label in cells.columns for cells in blocks):
+                refuse_units_and_totals(blocks, options.text[0], options.label)
             splits[split] += blocks
     return splits
 

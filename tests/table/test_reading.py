@@ -134,6 +134,26 @@ def test_pairs_are_cut_longest_first_and_marked():
     assert data.report["train rows cut to max_length"] == 3
 
 
+@pytest.mark.parametrize(
+    ("labels", "above", "below", "message"),
+    [
+        ("0 1 1", [["", "-"]], [], "line 2: .*'-'.* a row of units"),
+        ("0 1 1", [], [["Total", "2"]], "line 14: label is '2', the sum"),
+        ("0,5 1,25 2", [], [["SUM:", "3,75"]], "line 14: .* row of totals"),
+    ],
+)
+def test_a_row_of_units_or_totals_is_not_an_example(labels, above, below, message):
+    rows = [[f"text {n}", label] for n, label in enumerate(labels.split() + ["0"] * 9)]
+    with pytest.raises(DataError, match=message):
+        own(spelt([["text", "label"], *above, *rows, *below])).prepare_data()
+
+
+@pytest.mark.parametrize("labels", ["0 1 0 0", "a b a c", "0.5 1.5 2.5 3.5"])
+def test_an_empty_first_text_and_the_word_total_can_be_examples(labels):
+    rows = zip(["", "good", "bad", "total"], labels.split(), strict=True)
+    assert len(own(spelt([["text", "label"], *rows])).train_dataloader().dataset) == 4
+
+
 def test_hugging_face_inputs_equal_those_of_transformers(bert):
     firsts, seconds = (
         ["golf winners more rain news", "the", "rain"],
