@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 .PHONY: demo test check install-check benchmarks
 
 demo: $(INSTALLED)
-	$(BIN)/python train.py fit --data mind --data.variant synthetic --trainer.max_epochs 2
+	$(BIN)/python train.py fit --data mind --data.variant synthetic --trainer.max_epochs 2 --trainer.log_every_n_steps 10
 
 test: $(INSTALLED)
 	$(BIN)/pytest -q -n 2 --dist loadfile

@@ -78,7 +78,7 @@ class _CLI(LightningCLI):
 def run(command: str, flags: list[str]) -> None:
     try:
         reach_users_code()
-        with _without_noise():
+        with _without_noise(command):
             if command in ("prepare", "describe"):
                 _without_trainer(command, flags)
             else:
@@ -90,8 +90,8 @@ def run(command: str, flags: list[str]) -> None:
 
 
 @contextmanager
-def _without_noise() -> Iterator[None]:
-    """Hide what Lightning says on every run about its own dependencies and products."""
+def _without_noise(command: str) -> Iterator[None]:
+    """Hide what Lightning says on every run about its dependencies, its products and unused callbacks."""
 
     def is_no_tip(record: logging.LogRecord) -> bool:
         return "Tip: For seamless cloud" not in str(record.msg)
@@ -102,6 +102,8 @@ def _without_noise() -> Iterator[None]:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", r"Starting from v1\.9\.0, `tensorboardX`|.*LeafSpec")
             warnings.filterwarnings("ignore", category=DeprecationWarning, module="lightning")
+            if command != "fit":
+                warnings.filterwarnings("ignore", r".*callbacks: \['ExactResume'\]|The dirpath has changed")
             yield
     finally:
         logger.removeFilter(is_no_tip)

@@ -57,6 +57,15 @@ def fit(tmp_path):
     return ["fit", *data, *SMALL, *QUIET, *SAVE, "--trainer.max_epochs", "2"]
 
 
+@pytest.mark.parametrize("command", ["validate", "test", "predict"])
+def test_evaluating_a_checkpoint_warns_of_nothing(command, tmp_path, recwarn):
+    main(["fit", "--data=table", "--data.variant=synthetic", "--trainer.max_epochs=1", *QUIET])
+    (path,) = tmp_path.glob("lightning_logs/version_0/checkpoints/*.ckpt")
+    recwarn.clear()
+    main([command, f"--ckpt_path={path}", *QUIET])
+    assert [str(warning.message) for warning in recwarn if issubclass(warning.category, UserWarning)] == []
+
+
 def one_preset_per_model():
     """The corpora's own tests run the others, which differ only in their variant."""
     return list({presets.load(name)["model"]["class_path"]: name for name in presets.names()}.values())
