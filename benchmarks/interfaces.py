@@ -41,6 +41,7 @@ from datamodules.table.variants import write_table
 
 BERT = "distilbert/distilbert-base-uncased"
 MAIN_PRESETS = ("mind", "criteo", "wikitext2", "sst2", "dailydialog")
+WAITING_TIMERS = ("dataloader_next", ".batch_to_device")  # the second includes `transfer_batch_to_device`
 
 
 def table(rows: int = 70_000) -> Path:
@@ -124,12 +125,12 @@ def wait() -> None:
         )
         trainer.fit(model_of(names[0], data), data)
         spent = {action: sum(times[1:]) for action, times in profiler.recorded_durations.items()}
-        waiting = sum(
-            t for action, t in spent.items() if action.endswith(("dataloader_next", "batch_to_device"))
-        )
+        waiting = sum(t for action, t in spent.items() if action.endswith(WAITING_TIMERS))
         total = waiting + spent["run_training_batch"]
         step = 1000 * total / (trainer.global_step - 1)
-        note(f"waiting for data: {', '.join(names)}", f"{waiting / total:.2%} of a {step:,.0f} ms step", "2%")
+        figure = f"{waiting / total:.2%} of a {step:,.0f} ms step"
+        target = "2%" if waiting / total < 0.02 else "2%, missed"
+        note(f"waiting for data: {', '.join(names)}", figure, target)
 
 
 class _FirstBatch(Callback):
