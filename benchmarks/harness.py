@@ -27,10 +27,11 @@ class Result(NamedTuple):
     peer: str = ""
     ratio: float | None = None
     target: str = ""
+    missed: bool = False
 
     def row(self) -> str:
         ratio = "" if self.ratio is None else f"{self.ratio:.1f}x"
-        missed = ", missed" if self.ratio and self.ratio < float(self.target[:-1]) else ""
+        missed = ", missed" if self.missed else ""
         return f"| {self.job} | {self.ours} | {self.peer} | {ratio} | {self.target}{missed} |"
 
 
@@ -77,11 +78,12 @@ def drain(batches: Iterable[Any]) -> None:
 
 def report(job: str, peer: str, amount: float, unit: str, times: Sequence[float], target: float = 2) -> None:
     """Our rate for `amount` of `unit`, and its ratio to the peer's. `times` are ours and the peer's."""
-    _record(Result(job, f"{amount / times[0]:,.0f} {unit}/s", peer, times[1] / times[0], f"{target:g}x"))
+    ratio = times[1] / times[0]
+    _record(Result(job, f"{amount / times[0]:,.0f} {unit}/s", peer, ratio, f"{target:g}x", ratio < target))
 
 
-def note(job: str, figure: str, target: str = "") -> None:
-    _record(Result(job, figure, target=target))
+def note(job: str, figure: str, target: str = "", missed: bool = False) -> None:
+    _record(Result(job, figure, target=target, missed=missed))
 
 
 def _record(result: Result) -> None:

@@ -129,8 +129,7 @@ def wait() -> None:
         total = waiting + spent["run_training_batch"]
         step = 1000 * total / (trainer.global_step - 1)
         figure = f"{waiting / total:.2%} of a {step:,.0f} ms step"
-        target = "2%" if waiting / total < 0.02 else "2%, missed"
-        note(f"waiting for data: {', '.join(names)}", figure, target)
+        note(f"waiting for data: {', '.join(names)}", figure, "2%", missed=waiting / total >= 0.02)
 
 
 class _FirstBatch(Callback):
