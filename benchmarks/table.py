@@ -14,8 +14,8 @@ from torch.utils.data import DataLoader
 
 from benchmarks.harness import WORK, Unavailable, drain, note, quiet_trainer, race, real_data, report, run
 from datamodules import PadCollate, SortingSampler, TableDataModule
-from datamodules.core.plan import Shard
-from datamodules.core.pretrained import load_pretrained
+from datamodules.core.sampling.plan import Shard
+from datamodules.core.text.huggingface import load_pretrained
 from models.classifier import Classifier
 
 BERT = "distilbert/distilbert-base-uncased"

@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from datamodules.core.callbacks import ExactResume as ExactResume
     from datamodules.core.errors import DataError as DataError
     from datamodules.core.module import CorpusDataModule as CorpusDataModule
+    from datamodules.core.runtime.callbacks import ExactResume as ExactResume
     from datamodules.criteo.batches import CriteoBatch as CriteoBatch
     from datamodules.criteo.module import CriteoDataModule as CriteoDataModule
     from datamodules.dialog.batches import DialogBatch as DialogBatch
@@ -35,7 +35,7 @@ _HOMES = {
     "DataError": "core.errors",
     "DialogBatch": "dialog.batches",
     "DialogDataModule": "dialog.module",
-    "ExactResume": "core.callbacks",
+    "ExactResume": "core.runtime.callbacks",
     "LanguageModelBatch": "lm.batches",
     "LanguageModelDataModule": "lm.module",
     "MindBatch": "mind.batches",

@@ -10,14 +10,14 @@ import pyarrow as pa
 import torch
 
 from datamodules import CorpusDataModule, DataError
-from datamodules.core.cache import Recipe
-from datamodules.core.download import Source, download
 from datamodules.core.errors import bad_line
-from datamodules.core.files import RawFile, numbered_lines
 from datamodules.core.module import Split, Stage
-from datamodules.core.ragged import Ragged
-from datamodules.core.store import StoreWriter
-from datamodules.core.vocabulary import Vocabulary
+from datamodules.core.sources.download import Source, download
+from datamodules.core.sources.files import RawFile, numbered_lines
+from datamodules.core.storage.cache import Recipe
+from datamodules.core.storage.ragged import Ragged
+from datamodules.core.storage.store import StoreWriter
+from datamodules.core.text.vocabulary import Vocabulary
 
 URL = "https://raw.githubusercontent.com/UniversalDependencies/UD_English-EWT/r2.15"
 FILES = {"train": "en_ewt-ud-train.conllu", "val": "en_ewt-ud-dev.conllu", "test": "en_ewt-ud-test.conllu"}

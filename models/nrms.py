@@ -14,7 +14,7 @@ from torchmetrics import MetricCollection
 from datamodules import DataError, MindBatch, News
 from datamodules.core.console import say
 from datamodules.core.errors import require_at_least
-from datamodules.core.predictions import prediction_file
+from datamodules.core.runtime.predictions import prediction_file
 from models._shared.attention import AttentiveEncoder
 from models._shared.base import ReferenceModel
 from models._shared.text_encoders import PretrainedEncoder, WordEncoder, read_glove

@@ -17,8 +17,8 @@ from lightning.pytorch import LightningModule, Trainer
 from torchmetrics import MeanMetric
 
 from datamodules import CorpusDataModule
-from datamodules.core.cache import Recipe
 from datamodules.core.module import Split
+from datamodules.core.storage.cache import Recipe
 
 CHECKOUT = Path(__file__).parents[1]
 

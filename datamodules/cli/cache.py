@@ -4,9 +4,9 @@ import argparse
 from datetime import datetime
 from fnmatch import fnmatchcase
 
-from datamodules.core.cache import cache_folder
 from datamodules.core.errors import DataError, printable, quote
-from datamodules.core.inventory import entries, size_on_disk, spell_size
+from datamodules.core.storage.cache import cache_folder
+from datamodules.core.storage.inventory import entries, size_on_disk, spell_size
 
 
 def run(flags: list[str]) -> None:

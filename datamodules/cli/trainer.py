@@ -17,10 +17,10 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from datamodules.cli.run_settings import RunSettings
 from datamodules.cli.users_code import reach_users_code
-from datamodules.core.callbacks import ExactResume
 from datamodules.core.console import say
 from datamodules.core.errors import DataError
 from datamodules.core.module import CorpusDataModule
+from datamodules.core.runtime.callbacks import ExactResume
 
 set_parsing_settings(docstring_parse_attribute_docstrings=True)
 _PARSER_NOISE = re.compile(

@@ -13,16 +13,17 @@ import numpy as np
 import torch.distributed as dist
 from lightning.pytorch import LightningDataModule
 
-from datamodules.core import describe, fit_loop
-from datamodules.core.cache import Recipe, cache_folder, open_or_build
 from datamodules.core.console import say
+from datamodules.core.describe import text as describe
+from datamodules.core.describe.statistics import Figures
 from datamodules.core.errors import DataError, changes, require_at_least, unknown
-from datamodules.core.figures import Figures
-from datamodules.core.grouping import GroupedPlan
-from datamodules.core.loader import Cursor, Gather, Loader, PerRank, TrainLoader
-from datamodules.core.paths import absolute
-from datamodules.core.plan import FixedPlan, Plan
-from datamodules.core.store import Store, digest_of
+from datamodules.core.runtime import fit_loop
+from datamodules.core.runtime.loader import Cursor, Gather, Loader, PerRank, TrainLoader
+from datamodules.core.sampling.grouping import GroupedPlan
+from datamodules.core.sampling.plan import FixedPlan, Plan
+from datamodules.core.sources.paths import absolute
+from datamodules.core.storage.cache import Recipe, cache_folder, open_or_build
+from datamodules.core.storage.store import Store, digest_of
 
 Stage = Literal["train", "val", "test", "predict"]
 

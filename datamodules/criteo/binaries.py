@@ -14,7 +14,7 @@ import yaml
 
 from datamodules.core.console import progress, say
 from datamodules.core.errors import DataError
-from datamodules.core.store import StoreWriter, whole_folder
+from datamodules.core.storage.store import StoreWriter, whole_folder
 from datamodules.criteo.batches import ColumnTable, RowTable, Table
 from datamodules.criteo.schema import CATEGORICAL, DENSE, DENSE_PLACES, ROW_WIDTH, Transform, fold_ids
 

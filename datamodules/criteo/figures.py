@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from datamodules.core.figures import MOST_VALUES, VALUES_AT_ONCE, Figures, row_digests, seen_in
-from datamodules.core.ragged import Ragged
+from datamodules.core.describe.statistics import MOST_VALUES, VALUES_AT_ONCE, Figures, row_digests, seen_in
+from datamodules.core.storage.ragged import Ragged
 from datamodules.criteo.batches import CriteoBatch, CriteoGather
 from datamodules.criteo.schema import CATEGORICAL, DENSE
 from datamodules.criteo.sources import TERMS

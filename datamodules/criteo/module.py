@@ -8,15 +8,15 @@ from typing import Any, Literal
 
 import numpy as np
 
-from datamodules.core.cache import Recipe
 from datamodules.core.console import say
+from datamodules.core.describe.statistics import Figures
 from datamodules.core.errors import DataError, require_at_least, unknown
-from datamodules.core.figures import Figures
-from datamodules.core.jobs import workers
-from datamodules.core.loader import PerRank, current_shard
 from datamodules.core.module import CorpusDataModule, Split, Stage
-from datamodules.core.plan import Shard
-from datamodules.core.store import StoreWriter
+from datamodules.core.prepare.jobs import workers
+from datamodules.core.runtime.loader import PerRank, current_shard
+from datamodules.core.sampling.plan import Shard
+from datamodules.core.storage.cache import Recipe
+from datamodules.core.storage.store import StoreWriter
 from datamodules.criteo import binaries, sources, synthetic
 from datamodules.criteo.batches import CriteoGather, Features, StoredTable, Table
 from datamodules.criteo.figures import criteo_figures

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
-from datamodules.core.chunks import Chunk, cut_into_chunks
-from datamodules.core.delimited import Layout, find_layout, split_rows, whole_records
-from datamodules.core.files import Block, RawFile
-from datamodules.core.jobs import Workers
-from datamodules.core.parts import Part
-from datamodules.core.records import file_kind, parquet_batches
-from datamodules.core.store import StoreWriter
+from datamodules.core.formats.delimited import Layout, find_layout, split_rows, whole_records
+from datamodules.core.formats.records import file_kind, parquet_batches
+from datamodules.core.prepare.chunks import Chunk, cut_into_chunks
+from datamodules.core.prepare.jobs import Workers
+from datamodules.core.prepare.parts import Part
+from datamodules.core.sources.files import Block, RawFile
+from datamodules.core.storage.store import StoreWriter
 from datamodules.core.threads import cores
 from datamodules.criteo.reader import CriteoColumns, Parsed, parse_batch, parse_rows
 from datamodules.criteo.schema import CATEGORICAL

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from datamodules.core.errors import DataError
-from datamodules.core.files import MissingMember
-from datamodules.core.jobs import Workers
-from datamodules.core.parts import Part, rows_of
-from datamodules.core.store import Store, StoreWriter, digest_of
+from datamodules.core.prepare.jobs import Workers
+from datamodules.core.prepare.parts import Part, rows_of
+from datamodules.core.sources.files import MissingMember
+from datamodules.core.storage.store import Store, StoreWriter, digest_of
 from datamodules.criteo.parts import parse_files
 from datamodules.criteo.schema import (
     CATEGORICAL,

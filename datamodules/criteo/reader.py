@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from datamodules.core.delimited import Columns, Rows
 from datamodules.core.errors import DataError, quote
-from datamodules.core.files import RawFile
-from datamodules.core.numerals import Spans, read_hex, read_integers
+from datamodules.core.formats.delimited import Columns, Rows
+from datamodules.core.formats.numerals import Spans, read_hex, read_integers
+from datamodules.core.sources.files import RawFile
 from datamodules.criteo.schema import CATEGORICAL, DENSE, ROW_WIDTH
 
 _FEATURES = DENSE + CATEGORICAL

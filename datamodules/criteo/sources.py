@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import requests
 
-from datamodules.core.archives import is_tar
-from datamodules.core.download import STALL_SECONDS, Source, download, require_space
 from datamodules.core.errors import DataError
-from datamodules.core.files import RawFile, files_in, natural_order
-from datamodules.core.paths import at_most_one, matching
+from datamodules.core.sources.archives import is_tar
+from datamodules.core.sources.download import STALL_SECONDS, Source, download, require_space
+from datamodules.core.sources.files import RawFile, files_in, natural_order
+from datamodules.core.sources.paths import at_most_one, matching
 
 HUB = "https://huggingface.co"
 DAYS = 24

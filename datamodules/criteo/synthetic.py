@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from datamodules.core.fake import skewed
-from datamodules.core.randomness import random_bits
+from datamodules.core.sampling.randomness import random_bits
+from datamodules.core.sources.fake import skewed
 from datamodules.core.threads import cores, map_ahead
 from datamodules.criteo.schema import DENSE, ROW_WIDTH
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from datamodules.core.parts import Part, part
-from datamodules.core.store import StoreWriter
+from datamodules.core.prepare.parts import Part, part
+from datamodules.core.storage.store import StoreWriter
 
 _LOW = 0xFFFFFFFF
 _SCATTER = np.uint32(0x9E3779B1)

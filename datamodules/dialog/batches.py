@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from datamodules.core.ragged import length_mask, windows
+from datamodules.core.storage.ragged import length_mask, windows
 from datamodules.dialog import graphs
 from datamodules.dialog.dialogues import LABELS
 from datamodules.dialog.examples import Examples

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from datamodules.core.errors import bad_line
-from datamodules.core.files import RawFile
-from datamodules.core.records import json_records
-from datamodules.core.vocabulary import fold
+from datamodules.core.formats.records import json_records
+from datamodules.core.sources.files import RawFile
+from datamodules.core.text.vocabulary import fold
 from datamodules.dialog.dialogues import Count, Dialogues
 
 _UNSPOKEN = pa.array(["system", "developer", "tool", "function"])

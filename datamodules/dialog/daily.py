@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from datamodules.core.errors import quote
-from datamodules.core.files import RawFile
-from datamodules.core.ragged import Ragged
-from datamodules.core.vocabulary import split_distinct
+from datamodules.core.sources.files import RawFile
+from datamodules.core.storage.ragged import Ragged
+from datamodules.core.text.vocabulary import split_distinct
 from datamodules.dialog.dialogues import LABELS, NO_LABEL, Count, Dialogues
 from datamodules.dialog.lines import END_OF_TURN, Lines
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from datamodules.core.ragged import Ragged
+from datamodules.core.storage.ragged import Ragged
 
 LABELS = {"acts": range(1, 5), "emotions": range(7)}
 NO_LABEL = -100

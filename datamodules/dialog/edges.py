@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from datamodules.core.errors import DataError, bad_line, quote
-from datamodules.core.files import RawFile
-from datamodules.core.ragged import Ragged
-from datamodules.core.records import json_records
+from datamodules.core.formats.records import json_records
+from datamodules.core.sources.files import RawFile
+from datamodules.core.storage.ragged import Ragged
 
 _HEAVIEST = float(np.finfo(np.float32).max)
 

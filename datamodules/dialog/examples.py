@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from datamodules.core.store import Store
+from datamodules.core.storage.store import Store
 
 _CLASS_SIZE = 512
 """About how many examples count as equally long. They meet in other batches in each epoch."""

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from datamodules.core.figures import MOST_VALUES, OWN_FILES, Figures
+from datamodules.core.describe.statistics import MOST_VALUES, OWN_FILES, Figures
 from datamodules.dialog.batches import DialogBatch, DialogGather
 from datamodules.dialog.sources import TERMS
 

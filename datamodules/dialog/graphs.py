@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from datamodules.core.ragged import Ragged
+from datamodules.core.storage.ragged import Ragged
 from datamodules.dialog.examples import Examples
 
 Rule = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]

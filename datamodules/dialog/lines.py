@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from datamodules.core.errors import DataError, bad_line
-from datamodules.core.files import RawFile, read_blocks
+from datamodules.core.sources.files import RawFile, read_blocks
 
 END_OF_TURN = "__eou__"
 MAX_TEXT_BYTES = 2_000_000_000

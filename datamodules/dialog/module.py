@@ -10,14 +10,14 @@ from typing import Any, Literal
 import numpy as np
 from torch import Tensor
 
-from datamodules.core.cache import Recipe
+from datamodules.core.describe.statistics import Figures
 from datamodules.core.errors import DataError, require_at_least, require_names, require_share
-from datamodules.core.figures import Figures
 from datamodules.core.module import CorpusDataModule, Split, Stage
-from datamodules.core.paths import Paths, expand, without_held_out
-from datamodules.core.pretrained import load_pretrained
-from datamodules.core.store import StoreWriter
-from datamodules.core.tokenizers import WORD, tokenizer_key
+from datamodules.core.sources.paths import Paths, expand, without_held_out
+from datamodules.core.storage.cache import Recipe
+from datamodules.core.storage.store import StoreWriter
+from datamodules.core.text.huggingface import load_pretrained
+from datamodules.core.text.tokenizers import WORD, tokenizer_key
 from datamodules.dialog import graphs, sources, synthetic
 from datamodules.dialog.batches import DialogGather
 from datamodules.dialog.examples import Examples

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from datamodules.core.vocabulary import fold
+from datamodules.core.text.vocabulary import fold
 from datamodules.dialog.dialogues import Dialogues
 
 _LOWER = bytes(range(256)).lower()

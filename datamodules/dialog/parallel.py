@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from datamodules.core.errors import quote
-from datamodules.core.files import RawFile
-from datamodules.core.ragged import Ragged
+from datamodules.core.sources.files import RawFile
+from datamodules.core.storage.ragged import Ragged
 from datamodules.dialog.dialogues import Dialogues
 from datamodules.dialog.lines import END_OF_TURN, Lines
 

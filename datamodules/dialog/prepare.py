@@ -14,13 +14,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from datamodules.core.errors import DataError
-from datamodules.core.files import RawFile, natural_order
-from datamodules.core.ragged import Ragged
-from datamodules.core.randomness import derive_key, random_bits
-from datamodules.core.store import StoreWriter
+from datamodules.core.sampling.randomness import derive_key, random_bits
+from datamodules.core.sources.files import RawFile, natural_order
+from datamodules.core.storage.ragged import Ragged
+from datamodules.core.storage.store import StoreWriter
+from datamodules.core.text.tokenizers import WORD, Pieces
+from datamodules.core.text.vocabulary import UNKNOWN
 from datamodules.core.threads import cores, map_ahead
-from datamodules.core.tokenizers import WORD, Pieces
-from datamodules.core.vocabulary import UNKNOWN
 from datamodules.dialog.dialogues import LABELS, NO_LABEL, Dialogues
 from datamodules.dialog.edges import read_edges
 from datamodules.dialog.overlap import fingerprints

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from datamodules.core.console import say
-from datamodules.core.download import Source, download
 from datamodules.core.errors import DataError
-from datamodules.core.files import RawFile, files_in, natural_order, zip_members
-from datamodules.core.paths import at_most_one, files_under, matching
-from datamodules.core.records import file_kind
+from datamodules.core.formats.records import file_kind
+from datamodules.core.sources.download import Source, download
+from datamodules.core.sources.files import RawFile, files_in, natural_order, zip_members
+from datamodules.core.sources.paths import at_most_one, files_under, matching
 from datamodules.dialog.chat import read_chat
 from datamodules.dialog.daily import read_daily
 from datamodules.dialog.dialogues import Count, Dialogues

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from datamodules.core.fake import join_rows, pseudo_words, skewed, tsv_bytes
+from datamodules.core.sources.fake import join_rows, pseudo_words, skewed, tsv_bytes
 
 _TOPICS = 8
 

@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from datamodules.core.pretrained import HuggingFaceTokenizer
-from datamodules.core.ragged import Ragged
-from datamodules.core.store import StoreWriter
-from datamodules.core.tokenizers import Pieces
-from datamodules.core.vocabulary import PAD, UNKNOWN, Vocabulary
+from datamodules.core.storage.ragged import Ragged
+from datamodules.core.storage.store import StoreWriter
+from datamodules.core.text.huggingface import HuggingFaceTokenizer
+from datamodules.core.text.tokenizers import Pieces
+from datamodules.core.text.vocabulary import PAD, UNKNOWN, Vocabulary
 from datamodules.dialog.words import split_turns
 
 SIDES = ("context", "response")

@@ -8,8 +8,8 @@ every full stop before a space ends a sentence, unless it ends an abbreviation.
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from datamodules.core.tokenizers import Pieces, split_words
-from datamodules.core.vocabulary import fold
+from datamodules.core.text.tokenizers import Pieces, split_words
+from datamodules.core.text.vocabulary import fold
 
 _FULL_STOP = r"""([^.\s])\.([\])}>"'»]*)(\s|$)"""
 _ABBREVIATION = (

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from datamodules.core.plan import Shard
-from datamodules.core.ragged import length_mask, overlapping
-from datamodules.core.randomness import Permutation, derive_key
+from datamodules.core.sampling.plan import Shard
+from datamodules.core.sampling.randomness import Permutation, derive_key
+from datamodules.core.storage.ragged import length_mask, overlapping
 from datamodules.lm.streams import StreamPlan
 
 IGNORED = -100

@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from datamodules.core.numerals import string_buffers
-from datamodules.core.pretrained import HuggingFaceTokenizer
-from datamodules.core.ragged import Ragged
-from datamodules.core.tokenizers import Pieces, split_words
+from datamodules.core.formats.numerals import string_buffers
+from datamodules.core.storage.ragged import Ragged
+from datamodules.core.text.huggingface import HuggingFaceTokenizer
+from datamodules.core.text.tokenizers import Pieces, split_words
 from datamodules.lm.reader import CONTEXT_BYTES, Segments
 
 _GAPS = re.compile(rb"(?<=\S)(?=\s)|(?<=\n)(?=\S)")

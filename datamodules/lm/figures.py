@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from datamodules.core.figures import Figures, in_blocks, seen_in
-from datamodules.core.randomness import random_bits
+from datamodules.core.describe.statistics import Figures, in_blocks, seen_in
+from datamodules.core.sampling.randomness import random_bits
 from datamodules.lm.batches import LanguageModelBatch
 from datamodules.lm.variants import SPLITS, VARIANTS
 

@@ -9,15 +9,15 @@ from typing import Any, Literal
 import numpy as np
 from torch import Tensor
 
-from datamodules.core.cache import Recipe, stamp
+from datamodules.core.describe.statistics import Figures
 from datamodules.core.errors import DataError, require_at_least
-from datamodules.core.figures import Figures
-from datamodules.core.jobs import workers
-from datamodules.core.loader import Loader, PerRank
 from datamodules.core.module import CorpusDataModule, Split, Stage
-from datamodules.core.paths import Files, Paths, expand, without_held_out
-from datamodules.core.store import StoreWriter, digest_of
-from datamodules.core.tokenizers import tokenizer_key
+from datamodules.core.prepare.jobs import workers
+from datamodules.core.runtime.loader import Loader, PerRank
+from datamodules.core.sources.paths import Files, Paths, expand, without_held_out
+from datamodules.core.storage.cache import Recipe, stamp
+from datamodules.core.storage.store import StoreWriter, digest_of
+from datamodules.core.text.tokenizers import tokenizer_key
 from datamodules.lm import encoders, sources, synthetic
 from datamodules.lm.batches import IGNORED, SentenceGather, StreamGather, Text
 from datamodules.lm.figures import text_figures

@@ -13,16 +13,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from datamodules.core.cache import stamp
-from datamodules.core.chunks import grouped
 from datamodules.core.errors import DataError, quote
-from datamodules.core.files import RawFile
-from datamodules.core.jobs import Workers
-from datamodules.core.parts import Part, part, rows_of, write_parts
-from datamodules.core.paths import Files
-from datamodules.core.store import Store, StoreWriter, digest_of
+from datamodules.core.prepare.chunks import grouped
+from datamodules.core.prepare.jobs import Workers
+from datamodules.core.prepare.parts import Part, part, rows_of, write_parts
+from datamodules.core.sources.files import RawFile
+from datamodules.core.sources.paths import Files
+from datamodules.core.storage.cache import stamp
+from datamodules.core.storage.store import Store, StoreWriter, digest_of
+from datamodules.core.text.vocabulary import id_dtype
 from datamodules.core.threads import cores
-from datamodules.core.vocabulary import id_dtype
 from datamodules.lm.encoders import Encoder, FixedEncoder
 from datamodules.lm.reader import DOCUMENT_END, GOES_ON, Reader, Segments
 from datamodules.lm.variants import SPLITS, VARIANTS

@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from datamodules.core import files
 from datamodules.core.console import progress
 from datamodules.core.errors import DataError, bad_line, quote
-from datamodules.core.files import Block, RawFile, count_lines, read_blocks
-from datamodules.core.numerals import string_buffers
-from datamodules.core.records import file_kind, json_records, parquet_batches
+from datamodules.core.formats.numerals import string_buffers
+from datamodules.core.formats.records import file_kind, json_records, parquet_batches
+from datamodules.core.sources import files
+from datamodules.core.sources.files import Block, RawFile, count_lines, read_blocks
 
 GOES_ON, LINE_END, DOCUMENT_END = range(3)
 BLOCK_BYTES = 1 << 19

@@ -3,15 +3,15 @@
 import hashlib
 from pathlib import Path
 
-from datamodules.core.archives import is_tar
-from datamodules.core.cache import stamp
 from datamodules.core.console import say
-from datamodules.core.download import Source, download
 from datamodules.core.errors import DataError
-from datamodules.core.files import RawFile, files_in, natural_order, unpack_tar
-from datamodules.core.paths import Files, at_most_one, files_under, matching
-from datamodules.core.records import file_kind
-from datamodules.core.store import digest_of
+from datamodules.core.formats.records import file_kind
+from datamodules.core.sources.archives import is_tar
+from datamodules.core.sources.download import Source, download
+from datamodules.core.sources.files import RawFile, files_in, natural_order, unpack_tar
+from datamodules.core.sources.paths import Files, at_most_one, files_under, matching
+from datamodules.core.storage.cache import stamp
+from datamodules.core.storage.store import digest_of
 from datamodules.lm import variants
 from datamodules.lm.reader import wikitext_bytes
 from datamodules.lm.variants import SPLITS, VARIANTS

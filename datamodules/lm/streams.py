@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from datamodules.core.errors import DataError
-from datamodules.core.plan import Shard
-from datamodules.core.randomness import Permutation, derive_key
+from datamodules.core.sampling.plan import Shard
+from datamodules.core.sampling.randomness import Permutation, derive_key
 
 
 @dataclass(frozen=True, eq=False)

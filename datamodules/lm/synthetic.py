@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from datamodules.core.fake import join_rows, pseudo_words, skewed, tsv_bytes
+from datamodules.core.sources.fake import join_rows, pseudo_words, skewed, tsv_bytes
 
 _LINES_AT_ONCE = 50_000
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from datamodules.core.download import Source
-from datamodules.core.figures import OWN_FILES
+from datamodules.core.describe.statistics import OWN_FILES
+from datamodules.core.sources.download import Source
 
 SPLITS = ("train", "val", "test")
 

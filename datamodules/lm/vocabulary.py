@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from datamodules.core.errors import DataError, bad_line, quote
-from datamodules.core.files import RawFile, numbered_lines
-from datamodules.core.vocabulary import Vocabulary
+from datamodules.core.sources.files import RawFile, numbered_lines
+from datamodules.core.text.vocabulary import Vocabulary
 
 
 def learn_symbols(

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from datamodules.core.ragged import Ragged, length_mask, windows
-from datamodules.core.randomness import derive_key, random_below, sample_distinct
-from datamodules.core.store import Store
+from datamodules.core.sampling.randomness import derive_key, random_below, sample_distinct
+from datamodules.core.storage.ragged import Ragged, length_mask, windows
+from datamodules.core.storage.store import Store
 
 
 class News(NamedTuple):

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from datamodules.core.delimited import Columns, Rows, map_rows
 from datamodules.core.errors import DataError, quote
-from datamodules.core.files import RawFile
-from datamodules.core.ragged import Ragged
-from datamodules.core.vocabulary import split_distinct
+from datamodules.core.formats.delimited import Columns, Rows, map_rows
+from datamodules.core.sources.files import RawFile
+from datamodules.core.storage.ragged import Ragged
+from datamodules.core.text.vocabulary import split_distinct
 
 Result = TypeVar("Result")
 

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from datamodules.core.delimited import Rows
 from datamodules.core.errors import DataError, quote
+from datamodules.core.formats.delimited import Rows
 from datamodules.mind.behaviors import Log
 
 _TIME_OF_DAY = r"[\sT,]+\d{1,2}:\d\d.*$"

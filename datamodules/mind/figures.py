@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from datamodules.core.figures import Figures, count_ids, unknown_id
+from datamodules.core.describe.statistics import Figures, count_ids, unknown_id
 from datamodules.mind.news import TEXT_FIELDS
 
 if TYPE_CHECKING:

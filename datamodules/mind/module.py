@@ -6,16 +6,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-from datamodules.core.cache import Recipe
 from datamodules.core.console import say
-from datamodules.core.download import download
+from datamodules.core.describe.statistics import Figures
 from datamodules.core.errors import DataError, require_at_least, require_names
-from datamodules.core.figures import Figures
-from datamodules.core.loader import Loader
 from datamodules.core.module import CorpusDataModule, Split, Stage
-from datamodules.core.plan import FixedPlan
-from datamodules.core.store import StoreWriter
-from datamodules.core.tokenizers import WORD, tokenizer_key
+from datamodules.core.runtime.loader import Loader
+from datamodules.core.sampling.plan import FixedPlan
+from datamodules.core.sources.download import download
+from datamodules.core.storage.cache import Recipe
+from datamodules.core.storage.store import StoreWriter
+from datamodules.core.text.tokenizers import WORD, tokenizer_key
 from datamodules.mind import sources, synthetic
 from datamodules.mind.batches import ClickGather, ExtraHistory, ImpressionGather, News, NewsGather, Users
 from datamodules.mind.behaviors import EXTRA_COLUMNS

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from datamodules.core.delimited import Columns, Rows, map_rows
 from datamodules.core.errors import DataError, bad_line, quote
-from datamodules.core.files import RawFile
-from datamodules.core.vocabulary import PAD, fold
+from datamodules.core.formats.delimited import Columns, Rows, map_rows
+from datamodules.core.sources.files import RawFile
+from datamodules.core.text.vocabulary import PAD, fold
 from datamodules.mind.sources import SplitFiles
 
 TEXT_FIELDS = ("title", "abstract", "body")

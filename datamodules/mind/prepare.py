@@ -14,11 +14,11 @@ import numpy as np
 import pyarrow as pa
 
 from datamodules.core.errors import DataError
-from datamodules.core.ragged import Ragged
-from datamodules.core.store import StoreWriter
+from datamodules.core.storage.ragged import Ragged
+from datamodules.core.storage.store import StoreWriter
+from datamodules.core.text.tokenizers import Pieces, Tokenizer, make_tokenizer
+from datamodules.core.text.vocabulary import Vocabulary
 from datamodules.core.threads import cores, map_ahead
-from datamodules.core.tokenizers import Pieces, Tokenizer, make_tokenizer
-from datamodules.core.vocabulary import Vocabulary
 from datamodules.mind.behaviors import Impressions, Log, read_extra_history, read_impressions
 from datamodules.mind.days import hold_out_last_day
 from datamodules.mind.news import LABEL_FIELDS, TEXT_FIELDS, Articles, SplitNews, read_news

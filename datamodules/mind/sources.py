@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from datamodules.core.download import Source
 from datamodules.core.errors import DataError
-from datamodules.core.files import RawFile, files_in
+from datamodules.core.sources.download import Source
+from datamodules.core.sources.files import RawFile, files_in
 
 _FOLDER = "https://huggingface.co/datasets/Recommenders/MIND/resolve/2115068f457b577f93a268fffe22373e45727d89"
 _TERMS = "https://github.com/msnews/MIND/blob/master/MSR%20License_Data.pdf"

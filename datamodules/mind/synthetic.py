@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from datamodules.core.fake import join_rows, pseudo_words, skewed, tsv_bytes
+from datamodules.core.sources.fake import join_rows, pseudo_words, skewed, tsv_bytes
 
 _CATEGORIES = pa.array(
     ["news", "sports", "finance", "travel", "health", "weather", "autos", "music", "movies", "video"]

@@ -7,8 +7,8 @@ import torch
 from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor
 
-from datamodules.core.ragged import windows
-from datamodules.core.store import Store
+from datamodules.core.storage.ragged import windows
+from datamodules.core.storage.store import Store
 
 
 class TableBatch(NamedTuple):

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from datamodules.core.figures import Figures, row_digests, seen_in, unknown_id
+from datamodules.core.describe.statistics import Figures, row_digests, seen_in, unknown_id
 from datamodules.table.batches import TableBatch
 from datamodules.table.variants import VARIANTS
 

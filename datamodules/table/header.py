@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from datamodules.core.delimited import SEPARATORS, Layout, read_head, sample_rows, usual_width
 from datamodules.core.errors import DataError
-from datamodules.core.files import Block, RawFile
+from datamodules.core.formats.delimited import SEPARATORS, Layout, read_head, sample_rows, usual_width
+from datamodules.core.sources.files import Block, RawFile
 
 Row = tuple[int, list[str]]
 """A line number and its cells."""

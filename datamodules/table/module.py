@@ -5,15 +5,15 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from datamodules.core.cache import Recipe
+from datamodules.core.describe.statistics import Figures
 from datamodules.core.errors import DataError, require_at_least, require_share
-from datamodules.core.figures import Figures
-from datamodules.core.grouping import GroupedPlan, bucket_boundaries, kmeans_boundaries
 from datamodules.core.module import CorpusDataModule, Split, Stage
-from datamodules.core.paths import Paths, expand, without_held_out
-from datamodules.core.plan import FixedPlan
-from datamodules.core.store import StoreWriter, digest_of
-from datamodules.core.tokenizers import WORD, tokenizer_key
+from datamodules.core.sampling.grouping import GroupedPlan, bucket_boundaries, kmeans_boundaries
+from datamodules.core.sampling.plan import FixedPlan
+from datamodules.core.sources.paths import Paths, expand, without_held_out
+from datamodules.core.storage.cache import Recipe
+from datamodules.core.storage.store import StoreWriter, digest_of
+from datamodules.core.text.tokenizers import WORD, tokenizer_key
 from datamodules.table import transforms, variants
 from datamodules.table.batches import TableGather
 from datamodules.table.figures import table_figures

@@ -9,14 +9,14 @@ import numpy as np
 import pyarrow.compute as pc
 
 from datamodules.core.errors import DataError
-from datamodules.core.files import RawFile
-from datamodules.core.paths import Files
-from datamodules.core.pretrained import HuggingFaceTokenizer
-from datamodules.core.ragged import Ragged
-from datamodules.core.randomness import derive_key, random_bits
-from datamodules.core.store import StoreWriter
+from datamodules.core.sampling.randomness import derive_key, random_bits
+from datamodules.core.sources.files import RawFile
+from datamodules.core.sources.paths import Files
+from datamodules.core.storage.ragged import Ragged
+from datamodules.core.storage.store import StoreWriter
+from datamodules.core.text.huggingface import HuggingFaceTokenizer
+from datamodules.core.text.tokenizers import Pieces, Tokenizer, make_tokenizer
 from datamodules.core.threads import cores, map_ahead
-from datamodules.core.tokenizers import Pieces, Tokenizer, make_tokenizer
 from datamodules.table.margins import refuse_units_and_totals
 from datamodules.table.reader import Cells, Reader, Transform
 from datamodules.table.values import Classes, is_fractional, read_numbers

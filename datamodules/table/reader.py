@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from datamodules.core.delimited import Rows, map_rows
 from datamodules.core.errors import DataError, bad_line, quote
-from datamodules.core.files import RawFile
-from datamodules.core.records import file_kind, json_records, parquet_batches
+from datamodules.core.formats.delimited import Rows, map_rows
+from datamodules.core.formats.records import file_kind, json_records, parquet_batches
+from datamodules.core.sources.files import RawFile
 from datamodules.table.header import find_header, places_of
 
 Transform = Callable[[dict[str, Any]], Mapping[str, Any] | None]

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from datamodules.core.errors import quote
-from datamodules.core.vocabulary import fold
+from datamodules.core.text.vocabulary import fold
 from datamodules.table.reader import Cells
 
 NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?"

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from datamodules.core.download import Source, download
+from datamodules.core.describe.statistics import OWN_FILES
 from datamodules.core.errors import DataError
-from datamodules.core.fake import join_rows, pseudo_words, skewed
-from datamodules.core.figures import OWN_FILES
-from datamodules.core.files import files_in
-from datamodules.core.paths import Files, at_most_one, matching
+from datamodules.core.sources.download import Source, download
+from datamodules.core.sources.fake import join_rows, pseudo_words, skewed
+from datamodules.core.sources.files import files_in
+from datamodules.core.sources.paths import Files, at_most_one, matching
 
 _BANKING77 = "https://raw.githubusercontent.com/PolyAI-LDN/task-specific-datasets/57ec275d8078af65b7731c2a98be812d844a6d6b/banking_data"
 

@@ -11,9 +11,9 @@ import torch
 from lightning_utilities.core.apply_func import apply_to_collection
 
 from datamodules.core.errors import DataError, require_at_least
-from datamodules.core.loader import Loader, TrainLoader
-from datamodules.core.randomness import derive_key
-from datamodules.core.seeding import seed_globally
+from datamodules.core.runtime.loader import Loader, TrainLoader
+from datamodules.core.runtime.seeding import seed_globally
+from datamodules.core.sampling.randomness import derive_key
 from datamodules.toolkit.padding import PadCollate
 from datamodules.toolkit.samplers import LengthSampler, SortingSampler
 

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from datamodules.core.errors import DataError
-from datamodules.core.ragged import length_mask
-from datamodules.core.vocabulary import PAD
+from datamodules.core.storage.ragged import length_mask
+from datamodules.core.text.vocabulary import PAD
 
 _PYTHON_NUMBERS = {bool, int, float}
 

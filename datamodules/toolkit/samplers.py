@@ -7,10 +7,15 @@ from typing import Any
 import numpy as np
 from torch.utils.data import Sampler
 
-from datamodules.core import fit_loop
 from datamodules.core.errors import require_at_least
-from datamodules.core.grouping import GroupedPlan, bucket_boundaries, checked_lengths, kmeans_boundaries
-from datamodules.core.loader import TrainLoader
+from datamodules.core.runtime import fit_loop
+from datamodules.core.runtime.loader import TrainLoader
+from datamodules.core.sampling.grouping import (
+    GroupedPlan,
+    bucket_boundaries,
+    checked_lengths,
+    kmeans_boundaries,
+)
 
 
 def _as_list(ids: np.ndarray, epoch: int) -> list[int]:

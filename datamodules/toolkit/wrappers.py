@@ -13,7 +13,7 @@ import torch
 from lightning.pytorch.utilities import move_data_to_device
 
 from datamodules.core.errors import require_at_least
-from datamodules.core.randomness import Permutation, derive_key
+from datamodules.core.sampling.randomness import Permutation, derive_key
 from datamodules.core.threads import map_ahead
 
 _END = object()

@@ -6,7 +6,7 @@ import torch
 from lightning.pytorch import LightningModule
 from torchmetrics import Metric
 
-from datamodules.core.predictions import Predictions
+from datamodules.core.runtime.predictions import Predictions
 
 
 class ReferenceModel(LightningModule):

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from datamodules.core.errors import DataError, bad_line
-from datamodules.core.files import RawFile, read_blocks
-from datamodules.core.pretrained import load_pretrained
-from datamodules.core.tokenizers import WORD
+from datamodules.core.sources.files import RawFile, read_blocks
+from datamodules.core.text.huggingface import load_pretrained
+from datamodules.core.text.tokenizers import WORD
 from models._shared.attention import AdditiveAttention, AttentiveEncoder, LengthGroups
 
 

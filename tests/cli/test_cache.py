@@ -4,7 +4,7 @@ import pytest
 
 from datamodules import TableDataModule
 from datamodules.cli import main
-from datamodules.core.cache import exclusive, scratch_folder
+from datamodules.core.storage.cache import exclusive, scratch_folder
 from tests.dialog.files import save
 from tests.helpers import Tiny, run_python
 

@@ -6,8 +6,8 @@ import pytest
 
 from datamodules import CriteoDataModule, DataError, LanguageModelDataModule, MindDataModule, TableDataModule
 from datamodules.cli import main
-from datamodules.core import figures
-from datamodules.core.ragged import Ragged
+from datamodules.core.describe import statistics as figures
+from datamodules.core.storage.ragged import Ragged
 from tests.contract.corpora import CASES
 from tests.dialog import files as dialog
 from tests.dialog.files import save

@@ -10,8 +10,8 @@ import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 from datamodules import DataError
-from datamodules.core import loader as loaders
-from datamodules.core.plan import Shard
+from datamodules.core.runtime import loader as loaders
+from datamodules.core.sampling.plan import Shard
 from tests.contract.corpora import CASES
 from tests.helpers import Probe, digest, ids_of, quiet_trainer
 

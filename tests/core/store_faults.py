@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from datamodules import DataError, MindDataModule
-from datamodules.core.store import StoreWriter
+from datamodules.core.storage.store import StoreWriter
 from tests.helpers import digest
 
 FAULT, ROOT, CACHE = sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3])

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 from datamodules import DataError
-from datamodules.core import download as downloads
-from datamodules.core.download import Source, download
+from datamodules.core.sources import download as downloads
+from datamodules.core.sources.download import Source, download
 from tests.server import serve
 
 CONTENT = bytes(range(250)) * 2000

@@ -4,9 +4,9 @@ from contextlib import nullcontext
 import pytest
 import torch
 
-from datamodules.core import loader as loaders
-from datamodules.core.loader import TrainLoader
-from datamodules.core.plan import FixedPlan
+from datamodules.core.runtime import loader as loaders
+from datamodules.core.runtime.loader import TrainLoader
+from datamodules.core.sampling.plan import FixedPlan
 from tests.helpers import Probe, Tiny, digest, quiet_trainer
 
 

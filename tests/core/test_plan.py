@@ -7,8 +7,8 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from datamodules import DataError
-from datamodules.core.plan import FixedPlan, Shard, require_trainable
-from datamodules.core.randomness import Permutation, derive_key, random_bits, sample_distinct
+from datamodules.core.sampling.plan import FixedPlan, Shard, require_trainable
+from datamodules.core.sampling.randomness import Permutation, derive_key, random_bits, sample_distinct
 
 plans = st.builds(
     FixedPlan, st.integers(1, 400), st.integers(1, 40), st.booleans(), st.booleans(), st.integers(0, 2**40)

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from datamodules.core.ragged import Ragged
+from datamodules.core.storage.ragged import Ragged
 
 tables = st.lists(st.lists(st.integers(1, 200), max_size=9), min_size=1, max_size=8)
 

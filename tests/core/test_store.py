@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from datamodules import DataError, MindDataModule
-from datamodules.core.cache import Recipe, open_or_build
-from datamodules.core.ragged import Ragged
+from datamodules.core.storage.cache import Recipe, open_or_build
+from datamodules.core.storage.ragged import Ragged
 from tests.helpers import digest, run_python
 from tests.mind.files import write_generated
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import datamodules
-from datamodules.core.store import Store, digest_of
+from datamodules.core.storage.store import Store, digest_of
 from tests.helpers import Tiny
 
 PINS = {

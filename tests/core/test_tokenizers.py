@@ -4,8 +4,8 @@ import pyarrow as pa
 import pytest
 
 from datamodules import DataError
-from datamodules.core.pretrained import HuggingFaceTokenizer, load_pretrained
-from datamodules.core.tokenizers import make_tokenizer
+from datamodules.core.text.huggingface import HuggingFaceTokenizer, load_pretrained
+from datamodules.core.text.tokenizers import make_tokenizer
 
 
 def encode(tokenizer, texts):

@@ -6,8 +6,8 @@ import sys
 from distributed import Client, LocalCluster
 
 from datamodules import CriteoDataModule, DataError
-from datamodules.core import chunks
-from datamodules.core.jobs import workers
+from datamodules.core.prepare import chunks
+from datamodules.core.prepare.jobs import workers
 
 if __name__ == "__main__":
     chunks.PART_BYTES = 20_000

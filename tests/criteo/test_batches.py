@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from datamodules import CriteoDataModule, DataError
-from datamodules.core import chunks
-from datamodules.core import loader as loaders
-from datamodules.core.plan import Shard
+from datamodules.core.prepare import chunks
+from datamodules.core.runtime import loader as loaders
+from datamodules.core.sampling.plan import Shard
 from datamodules.criteo import vocabulary
 from datamodules.criteo.batches import Features
 from datamodules.criteo.synthetic import write_log

@@ -13,9 +13,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from datamodules import CriteoDataModule, DataError
-from datamodules.core import chunks
-from datamodules.core.download import Source
-from datamodules.core.numerals import Spans, read_hex, read_integers
+from datamodules.core.formats.numerals import Spans, read_hex, read_integers
+from datamodules.core.prepare import chunks
+from datamodules.core.sources.download import Source
 from datamodules.criteo import sources
 from tests.criteo.files import assert_same, everything, read_plainly, table, tsv, write_generated
 from tests.server import serve

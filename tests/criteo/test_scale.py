@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from datamodules import CriteoDataModule, DataError
-from datamodules.core import chunks, jobs
+from datamodules.core.prepare import chunks, jobs
 from datamodules.criteo import parts
 from datamodules.criteo.schema import CATEGORICAL, DENSE
 from datamodules.criteo.synthetic import write_log

@@ -8,7 +8,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from datamodules import DataError, LanguageModelDataModule
-from datamodules.core.plan import FixedPlan, Shard
+from datamodules.core.sampling.plan import FixedPlan, Shard
 from datamodules.lm.batches import SentenceGather, StreamGather, Text
 from datamodules.lm.streams import StreamPlan
 from tests.lm.files import by_row, write, write_layout

@@ -13,9 +13,9 @@ import pytest
 
 from datamodules import DataError
 from datamodules import LanguageModelDataModule as Text
-from datamodules.core import files as raw_files
-from datamodules.core.download import Source
-from datamodules.core.pretrained import HuggingFaceTokenizer, load_pretrained
+from datamodules.core.sources import files as raw_files
+from datamodules.core.sources.download import Source
+from datamodules.core.text.huggingface import HuggingFaceTokenizer, load_pretrained
 from datamodules.lm import prepare, reader, variants
 from tests.helpers import run_python
 from tests.lm.files import LINES, pack, plain_words, symbols, write, write_layout

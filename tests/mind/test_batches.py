@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from datamodules import DataError, MindDataModule
-from datamodules.core import files as raw_files
+from datamodules.core.sources import files as raw_files
 from tests.helpers import digest
 from tests.mind.files import (
     DEV,

@@ -10,8 +10,8 @@ import zipfile
 import pytest
 
 from datamodules import DataError, MindDataModule
-from datamodules.core import files as raw_files
-from datamodules.core.download import Source
+from datamodules.core.sources import files as raw_files
+from datamodules.core.sources.download import Source
 from datamodules.mind import sources
 from tests.helpers import digest
 from tests.mind.files import DEV, NEWS, TRAIN, names, tsv, write_by_hand, write_generated

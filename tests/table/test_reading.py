@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from datamodules import DataError, TableDataModule
-from datamodules.core import files as raw_files
-from datamodules.core.pretrained import load_pretrained
+from datamodules.core.sources import files as raw_files
+from datamodules.core.text.huggingface import load_pretrained
 from tests.lm.files import write
 from tests.table.files import examples, spelt
 

@@ -9,8 +9,8 @@ from jsonargparse import ArgumentParser
 from torch.utils.data import DataLoader
 
 from datamodules import BucketSampler, DataError, KMeansSampler, LengthSampler, SortingSampler
-from datamodules.core.grouping import GroupedPlan, kmeans_boundaries
-from datamodules.core.plan import Shard, require_trainable
+from datamodules.core.sampling.grouping import GroupedPlan, kmeans_boundaries
+from datamodules.core.sampling.plan import Shard, require_trainable
 from tests.core.test_plan import by_rank, global_batches
 
 KINDS = [SortingSampler, BucketSampler, KMeansSampler]

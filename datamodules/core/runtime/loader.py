@@ -16,9 +16,9 @@ import torch.distributed as dist
 from lightning.pytorch import Trainer
 from lightning_utilities.core.apply_func import apply_to_collection
 
-from datamodules.core import fit_loop
 from datamodules.core.errors import DataError, changes
-from datamodules.core.plan import Plan, Shard, require_trainable
+from datamodules.core.runtime import fit_loop
+from datamodules.core.sampling.plan import Plan, Shard, require_trainable
 from datamodules.core.threads import map_ahead
 
 Batch = TypeVar("Batch")

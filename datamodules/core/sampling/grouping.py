@@ -9,8 +9,8 @@ import numpy as np
 import xxhash
 
 from datamodules.core.errors import DataError, require_at_least
-from datamodules.core.plan import Shard, rank_shares
-from datamodules.core.randomness import Permutation, derive_key, random_bits
+from datamodules.core.sampling.plan import Shard, rank_shares
+from datamodules.core.sampling.randomness import Permutation, derive_key, random_bits
 
 MAX_LENGTH = 100_000_000
 _KMEANS_ROUNDS = 100

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from datamodules.core.console import progress
 from datamodules.core.errors import DataError, bad_line
-from datamodules.core.files import RawFile, read_blocks, reading
+from datamodules.core.sources.files import RawFile, read_blocks, reading
 
 
 def file_kind(file: RawFile) -> str:

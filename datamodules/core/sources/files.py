@@ -14,10 +14,10 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from datamodules.core.archives import Gunzip, Tar, is_tar, zip_member
 from datamodules.core.console import progress
 from datamodules.core.errors import DataError, bad_line
-from datamodules.core.store import whole_folder
+from datamodules.core.sources.archives import Gunzip, Tar, is_tar, zip_member
+from datamodules.core.storage.store import whole_folder
 
 BLOCK_BYTES = 8 << 20
 MAX_LINE_BYTES = 64 << 20

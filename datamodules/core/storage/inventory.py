@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from filelock import FileLock, Timeout
 
-from datamodules.core.cache import scratch_folder
 from datamodules.core.errors import DataError
-from datamodules.core.store import MANIFEST, array_file
+from datamodules.core.storage.cache import scratch_folder
+from datamodules.core.storage.store import MANIFEST, array_file
 
 
 def size_on_disk(folder: Path) -> int:

@@ -12,9 +12,9 @@ from urllib.parse import quote
 import requests
 from urllib3.exceptions import HTTPError
 
-from datamodules.core.cache import exclusive
 from datamodules.core.console import progress, say
 from datamodules.core.errors import DataError
+from datamodules.core.storage.cache import exclusive
 
 STALL_SECONDS = 30.0
 _CUTS_PER_ADDRESS = 20

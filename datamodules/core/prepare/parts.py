@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from datamodules.core.store import DamagedStore, Store, StoreWriter, writing
+from datamodules.core.storage.store import DamagedStore, Store, StoreWriter, writing
 from datamodules.core.threads import map_ahead
 
 Piece = TypeVar("Piece")

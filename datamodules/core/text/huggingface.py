@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 
 from datamodules.core.console import progress
 from datamodules.core.errors import DataError, quote
-from datamodules.core.ragged import Ragged
-from datamodules.core.shortcuts import as_tiktoken, for_single_words
-from datamodules.core.tokenizers import Pieces
-from datamodules.core.vocabulary import id_dtype, split_distinct
+from datamodules.core.storage.ragged import Ragged
+from datamodules.core.text.fast_paths import as_tiktoken, for_single_words
+from datamodules.core.text.tokenizers import Pieces
+from datamodules.core.text.vocabulary import id_dtype, split_distinct
 
 _TEXTS_AT_ONCE, _WORDS_IN_A_RUN = 4096, 128
 

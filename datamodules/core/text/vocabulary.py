@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from datamodules.core.ragged import Ragged
+from datamodules.core.storage.ragged import Ragged
 
 PAD, UNKNOWN = "<pad>", "<unk>"
 _COUNTS = pa.schema({"text": pa.string(), "count": pa.int64()})

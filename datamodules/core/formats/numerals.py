@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from datamodules.core.ragged import Ragged
+from datamodules.core.storage.ragged import Ragged
 
 _ZEROS = 0x3030303030303030
 _LAST_BYTES = np.array([(1 << 64) - (1 << 8 * (8 - count)) for count in range(9)], np.uint64)

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from datamodules.core.describe.statistics import Figures
 from datamodules.core.errors import DataError, printable
-from datamodules.core.figures import Figures
-from datamodules.core.inventory import size_on_disk, spell_size
-from datamodules.core.loader import Loader
+from datamodules.core.runtime.loader import Loader
+from datamodules.core.storage.inventory import size_on_disk, spell_size
 
 _BATCHES = 1000
 """The padding is counted over at most this many."""

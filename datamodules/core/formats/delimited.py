@@ -17,9 +17,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from datamodules.core.errors import DataError, bad_line, quote
-from datamodules.core.files import MAX_LINE_BYTES, Block, RawFile, block_size, read_blocks
-from datamodules.core.numerals import Spans, string_buffers
-from datamodules.core.ragged import windows
+from datamodules.core.formats.numerals import Spans, string_buffers
+from datamodules.core.sources.files import MAX_LINE_BYTES, Block, RawFile, block_size, read_blocks
+from datamodules.core.storage.ragged import windows
 from datamodules.core.threads import cores, map_ahead
 
 Result = TypeVar("Result")

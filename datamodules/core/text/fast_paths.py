@@ -4,7 +4,7 @@ import json
 from copy import deepcopy
 from typing import Any
 
-from datamodules.core.store import digest_of
+from datamodules.core.storage.store import digest_of
 
 _GPT2_DIGEST = "0ee2b4e314bff13a"
 _GPT2_PIECES = r"'(?:[sdmt]|ll|ve|re)| ?\p{L}++| ?\p{N}++| ?[^\s\p{L}\p{N}]++|\s++$|\s+(?!\S)|\s"

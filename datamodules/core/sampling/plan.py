@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from datamodules.core.errors import DataError
-from datamodules.core.ragged import Ragged
-from datamodules.core.randomness import Permutation, WindowedPermutation, derive_key
+from datamodules.core.sampling.randomness import Permutation, WindowedPermutation, derive_key
+from datamodules.core.storage.ragged import Ragged
 
 _IDS_AT_ONCE = 1 << 14
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from datamodules.core.errors import DataError
-from datamodules.core.files import RawFile, natural_order
+from datamodules.core.sources.files import RawFile, natural_order
 
 Paths = str | Path | Sequence[str | Path]
 Files = dict[str, list[RawFile]]

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from datamodules.core import fit_loop
 from datamodules.core.console import say
 from datamodules.core.module import CorpusDataModule
-from datamodules.core.randomness import derive_key
-from datamodules.core.seeding import seed_globally
+from datamodules.core.runtime import fit_loop
+from datamodules.core.runtime.seeding import seed_globally
+from datamodules.core.sampling.randomness import derive_key
 
 SIGTERM_STATUS = 128 + signal.SIGTERM
 

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from datamodules.core.ragged import Ragged
-from datamodules.core.randomness import random_bits
+from datamodules.core.sampling.randomness import random_bits
+from datamodules.core.storage.ragged import Ragged
 
 MOST_VALUES = 200_000_000
 """Figures come from at most this many tokens or cells of a split, the first."""

@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from datamodules.core.console import progress, say
 from datamodules.core.errors import DataError
-from datamodules.core.store import DamagedStore, Store, StoreWriter, digest_of, writing
+from datamodules.core.storage.store import DamagedStore, Store, StoreWriter, digest_of, writing
 
 _CLOCK_TICK = 0.02
 

@@ -15,7 +15,7 @@ import pyarrow as pa
 import xxhash
 
 from datamodules.core.errors import DataError
-from datamodules.core.ragged import Ragged
+from datamodules.core.storage.ragged import Ragged
 from datamodules.core.threads import map_ahead
 
 FORMAT = 1

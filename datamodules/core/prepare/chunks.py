@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from datamodules.core.cache import stamp
 from datamodules.core.errors import DataError
-from datamodules.core.files import Block, RawFile, count_lines, read_blocks
-from datamodules.core.parts import Part, write_parts
-from datamodules.core.store import StoreWriter, digest_of
+from datamodules.core.prepare.parts import Part, write_parts
+from datamodules.core.sources.files import Block, RawFile, count_lines, read_blocks
+from datamodules.core.storage.cache import stamp
+from datamodules.core.storage.store import StoreWriter, digest_of
 
 Piece = TypeVar("Piece")
 

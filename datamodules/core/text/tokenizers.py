@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from datamodules.core.ragged import Ragged
-from datamodules.core.vocabulary import PAD, UNKNOWN, Vocabulary, fold, split_distinct
+from datamodules.core.storage.ragged import Ragged
+from datamodules.core.text.vocabulary import PAD, UNKNOWN, Vocabulary, fold, split_distinct
 
 WORD = "word"
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
@@ -52,7 +52,7 @@ class Tokenizer(Protocol):
 
 
 def make_tokenizer(name: str, min_count: int = 1) -> Tokenizer:
-    from datamodules.core.pretrained import HuggingFaceTokenizer
+    from datamodules.core.text.huggingface import HuggingFaceTokenizer
 
     return WordTokenizer(min_count) if name == WORD else HuggingFaceTokenizer(name)
 

@@ -1,0 +1,1 @@
+"""What `describe` shows: statistics, their text and their plots."""

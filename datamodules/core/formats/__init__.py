@@ -1,0 +1,1 @@
+"""How raw data is written: text, delimited text, JSON, Parquet, Arrow and spreadsheets."""

@@ -1,0 +1,1 @@
+"""What runs beside the Trainer: loaders, callbacks and prediction files."""

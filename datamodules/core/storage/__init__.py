@@ -1,0 +1,1 @@
+"""What is kept on disk: stores, ragged arrays, the cache and the fitted state."""
