@@ -12,7 +12,7 @@ import torch
 from datamodules import CorpusDataModule, DataError
 from datamodules.core.errors import bad_line
 from datamodules.core.module import Split, Stage
-from datamodules.core.sources.download import Source, download
+from datamodules.core.sources.download import Download, download
 from datamodules.core.sources.files import RawFile, numbered_lines
 from datamodules.core.storage.cache import Recipe
 from datamodules.core.storage.ragged import Ragged
@@ -70,7 +70,7 @@ class TaggingDataModule(CorpusDataModule):
     def _file(self, name: str, scratch: Path) -> Path:
         if self.variant == "synthetic":
             return write_fake(scratch / name, seed=len(name))
-        source = Source(name, (f"{URL}/{name}",), terms="CC BY-SA 4.0")
+        source = Download(name, (f"{URL}/{name}",), terms="CC BY-SA 4.0")
         return Path(self.root, name) if self.root else download(source, self.cache / "downloads" / "tagging")
 
     def _build(self, writer: StoreWriter, scratch: Path) -> None:

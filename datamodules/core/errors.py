@@ -1,6 +1,7 @@
 """The error for anything that a user can put right, and helpers to word it."""
 
 import difflib
+import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -22,6 +23,13 @@ def quote(text: object, limit: int = 60) -> str:
 def printable(text: str) -> str:
     """Escape what a terminal would act on."""
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def without_credentials(text: str) -> str:
+    """`text`, less the user name, the password and the query of each URL in it. A query may be signed."""
+    text = re.sub(r"(?<=://)[^/\s]*:[^\s]*@", "", text)
+    text = re.sub(r"(https?://)[^/\s]*@", r"\1", text)
+    return re.sub(r"(://[^\s?]*)\?[^\s'\"]*=[^\s'\"]*", r"\1", text)
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> DataError:
@@ -55,3 +63,11 @@ def require_names(option: str, names: Iterable[str], known: Collection[str]) -> 
     for name in names:
         if name not in known:
             raise unknown(f"name in {option}:", name, known)
+
+
+def require_delimiter(delimiter: str | None) -> str | None:
+    """The character itself. A shell passes a tab as `\\t`."""
+    character = "\t" if delimiter in ("\\t", "tab") else delimiter
+    if character is not None and (len(character) != 1 or not character.isascii() or character in '"\r\n'):
+        raise DataError(f"delimiter must be one ASCII character, not {quote(delimiter)}.")
+    return character

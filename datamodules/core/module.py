@@ -1,31 +1,52 @@
 """The base of every DataModule."""
 
-import json
-import os
-from abc import ABC, abstractmethod
-from collections.abc import Mapping
+import codecs
+import tempfile
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 import numpy as np
+import pyarrow as pa
 import torch.distributed as dist
 from lightning.pytorch import LightningDataModule
 
 from datamodules.core.console import say
-from datamodules.core.describe import text as describe
-from datamodules.core.describe.statistics import Figures
-from datamodules.core.errors import DataError, changes, require_at_least, unknown
+from datamodules.core.describe import plots, text
+from datamodules.core.describe.statistics import Statistics
+from datamodules.core.errors import DataError, require_at_least, unknown
+from datamodules.core.options import FIXED_IN_MID_EPOCH, Shapes, option, select
+from datamodules.core.prepare.steps import PreparingSteps
 from datamodules.core.runtime import fit_loop
 from datamodules.core.runtime.loader import Cursor, Gather, Loader, PerRank, TrainLoader
+from datamodules.core.runtime.vocabulary_check import DIGEST, FittedLink
 from datamodules.core.sampling.grouping import GroupedPlan
-from datamodules.core.sampling.plan import FixedPlan, Plan
-from datamodules.core.sources.paths import absolute
-from datamodules.core.storage.cache import Recipe, cache_folder, open_or_build
+from datamodules.core.sampling.plan import FixedPlan, Plan, Shard
+from datamodules.core.settings import RemembersArguments
+from datamodules.core.sources import memory
+from datamodules.core.sources.finder import Data
+from datamodules.core.sources.published import obtained
+from datamodules.core.sources.variants import Variant
+from datamodules.core.state import ModuleState
+from datamodules.core.storage.cache import cache_folder
+from datamodules.core.storage.fitted import SavedState, vocabulary_digest, write_state
 from datamodules.core.storage.store import Store, digest_of
+from datamodules.core.text.splitters import WordTokenizer
+from datamodules.core.text.tokenizers import WORD, Tokenizer
 
 Stage = Literal["train", "val", "test", "predict"]
+Value = TypeVar("Value")
+
+_STAGES_OF: dict[str, list[Stage]] = {
+    "fit": ["train", "val"],
+    "validate": ["val"],
+    "test": ["test"],
+    "predict": ["predict"],
+}
 
 
 class Split(NamedTuple):
@@ -36,168 +57,294 @@ class Split(NamedTuple):
 
 
 @dataclass(kw_only=True, eq=False)
-class CorpusDataModule(LightningDataModule, ABC):
-    """A corpus supplies `recipe` and `split`, and declares its options as dataclass fields.
+class CorpusDataModule(PreparingSteps, RemembersArguments, LightningDataModule):
+    """A corpus supplies its `variants`, the steps of `PreparingSteps` and `examples`.
 
-    Its store keeps what a model needs in `meta["sizes"]`, whatever gives ids their meaning in arrays named
-    `vocabulary.*`, and the training examples in arrays named `train.*`.
+    Its options are dataclass fields, each declared with `option`.
     """
 
-    variant: str = "default"
+    variant: str = option("default", Shapes.STORE)
     """Which edition of the corpus."""
-    root: str | Path | None = None
+    root: str | Path | None = option(None, Shapes.FILES, paths=True)
     """A folder with your own copy, packed or unpacked. It is only read. Unset: download into the cache."""
-    cache_dir: str | Path | None = None
+    train: Data | None = option(None, Shapes.FILES, paths=True)
+    """Your own training files, folders, globs or URLs, relative to root."""
+    val: Data | None = option(None, Shapes.FILES, paths=True)
+    """Validation files. Unset: those found with the training files, or else a hold-out."""
+    test: Data | None = option(None, Shapes.FILES, paths=True)
+    """Test files."""
+    predict: Data | None = option(None, Shapes.FILES, paths=True)
+    """The files that predict reads. Unset: the test split, or else the validation split."""
+    fitted: str | Path | None = option(None, Shapes.FILES, paths=True)
+    """A checkpoint, or a file of save_fitted. Its vocabularies and options are used, and nothing is learnt."""
+    encoding: str = option("utf-8", Shapes.STORE)
+    """Of text files."""
+    cache_dir: str | Path | None = option(None, Shapes.FILES)
     """Where downloads and stores go. Unset: DATAMODULES_CACHE, or else your cache folder."""
-    batch_size: int = 64
+    batch_size: int = option(64, Shapes.NOTHING)
     """Training examples per step, on each rank."""
-    eval_batch_size: int | None = None
+    eval_batch_size: int | None = option(None, Shapes.NOTHING)
     """Evaluation examples per step, on each rank. Unset: batch_size."""
-    shuffle: bool = True
+    shuffle: bool = option(True, Shapes.ORDER)
     """Train in a new order each epoch."""
-    drop_last: bool = False
+    drop_last: bool = option(False, Shapes.ORDER)
     """Leave out the training examples that do not fill the last global batch."""
-    seed: int = 0
+    seed: int = option(0, Shapes.ORDER)
     """Decides the training order and all random sampling."""
-    prefetch: int | None = None
+    prefetch: int | None = option(None, Shapes.NOTHING)
     """How many batches a thread builds ahead. Unset: 2 for a GPU, and no thread otherwise."""
 
-    free_options: ClassVar[frozenset[str]] = frozenset(
-        {"variant", "root", "cache_dir", "batch_size", "eval_batch_size", "prefetch", "scheduler"}
-    )
-    """Options that may change in mid-epoch, as long as the plan and the training data stay the same."""
-    path_options: ClassVar[tuple[str, ...]] = ()
-    """Options that name a user's files, relative to root. They may change in mid-epoch too."""
+    corpus: ClassVar[str]
+    """Starts the names of its stores."""
+    variants: ClassVar[Mapping[str, Variant]] = {"default": Variant()}
+    adds_special_tokens: ClassVar[bool] = True
+    """Whether a Hugging Face tokeniser puts its special tokens around each text."""
 
     def __post_init__(self) -> None:
-        super().__init__()
-        for name, hint in get_type_hints(type(self)).items():
-            kinds = get_args(hint) if get_origin(hint) is Union else (hint,)
-            known = [value for kind in kinds if get_origin(kind) is Literal for value in get_args(kind)]
-            if known and getattr(self, name) not in known + [None] * (type(None) in kinds):
-                raise unknown(name, getattr(self, name), known)
+        LightningDataModule.__init__(self)
+        self._cursor = Cursor()
+        self._state = ModuleState(self, self._passed_options)
+        self._state.follow_options()
+
+    # What a corpus may supply, beside `PreparingSteps`
+
+    @abstractmethod
+    def examples(self, store: Store, stage: Stage) -> Split:
+        """The plan and the gather function for a split's store."""
+
+    def check_options(self) -> None:
+        """Raise a `DataError` for values that cannot work. This runs whenever an option has changed."""
         require_at_least(1, batch_size=self.batch_size, eval_batch_size=self.eval_batch_size)
         require_at_least(0, prefetch=self.prefetch)
-        if self.root is not None:
-            if self.variant == "synthetic":
-                raise DataError("The synthetic variant writes its own files. Leave out root or the variant.")
-            self.root = Path(self.root).expanduser().absolute()
-        else:
-            for name in self.path_options:
-                setattr(self, name, absolute(getattr(self, name)))
-        for name, value in self.options.items():
-            setattr(self, name, value)
-        self._set_hparams(self.options)
-        self._store: Store | None = None
-        self._cursor = Cursor()
+        if self.variant not in self.variants:
+            raise unknown("variant", self.variant, self.variants)
+        if self.root is not None and self.variants[self.variant].generate:
+            raise DataError(f"The {self.variant} variant writes its own files. Leave out root or the variant.")
+        try:
+            codecs.lookup(self.encoding)
+        except LookupError:
+            raise unknown("encoding", self.encoding, ["utf-8", "utf-16", "latin-1", "cp1252"]) from None
 
-    @abstractmethod
-    def recipe(self) -> Recipe:
-        """How to build the store. Cheap, because it is also called to find a finished one."""
+    def chosen_variant(self) -> Variant:
+        """For a corpus whose files depend on other options too."""
+        return self.variants[self.variant]
 
-    @abstractmethod
-    def split(self, stage: Stage) -> Split:
-        """The examples for a stage, from `self.store`."""
+    def named_splits(self) -> dict[str, Any]:
+        """What the user gave for each split."""
+        return {"train": self.train, "val": self.val, "test": self.test, "predict": self.predict}
+
+    def named_side_files(self) -> dict[str, Any]:
+        """What the user gave for files that belong to no split, by their role."""
+        return {}
+
+    def built_in_tokenizers(self) -> Mapping[str, Tokenizer]:
+        """For a corpus with a `tokenizer` option: the values that name no Hugging Face tokeniser."""
+        return {WORD: WordTokenizer()}
+
+    def splits_for(self, stage: Stage) -> list[str]:
+        """The splits that a stage may read, the first choice first."""
+        fallbacks = {"test": ["test", "val"], "predict": ["predict", "test", "val"]}
+        return fallbacks.get(stage, [stage])
+
+    def serves(self, store: Store, stage: Stage) -> bool:
+        return stage == "predict" or not store.meta.get("unlabelled")
+
+    def training_digests(self, store: Store) -> dict[str, str]:
+        """What must stay the same for a resume in mid-epoch."""
+        return {"the training data's digest": digest_of(store.digests())}
+
+    def report_of(self, split: str, store: Store) -> dict[str, int]:
+        return store.meta["report"]
+
+    def statistics(self, batch: Any) -> Statistics:
+        """What `describe` says beyond what every corpus has. `batch` is the one to decode."""
+        return Statistics()
+
+    def rows_to_predict(self) -> pa.Table | None:
+        """For the prediction file: each input row's `example_id` and kept columns, if there is more to say."""
+        return None
+
+    # What a corpus may use
+
+    def setting(self, name: str) -> Any:
+        """An option's plain value, or the variant's own if the option is at its default."""
+        return self._state.resolved_options()[name]
+
+    def cached(self, name: str, compute: Callable[[], Value]) -> Value:
+        """A value that is kept for as long as the fitted state is."""
+        return self._state.cached(name, compute)
 
     def fixed_plan(self, stage: Stage, examples: int) -> FixedPlan:
         """The usual plan, from the shared options."""
-        if stage == "train":
-            return FixedPlan(examples, self.batch_size, self.shuffle, self.drop_last, self.seed)
-        return FixedPlan(examples, self.eval_batch_size or self.batch_size)
+        if stage != "train":
+            return FixedPlan(examples, self.eval_batch_size or self.batch_size)
+        return FixedPlan(examples, self.batch_size, shuffle=self.shuffle, drop_last=self.drop_last, seed=self.seed)
 
     def grouped_plan(self, stage: Stage, lengths: np.ndarray, exact: bool = False) -> Plan:
         """Batches of similar length. `exact` lengths are classes, and near ones are not taken as equal."""
         plan = self.fixed_plan(stage, len(lengths))
-        order = plan.shuffle, plan.drop_last, plan.seed
-        return (
-            plan if plan.batch_size == 1 else GroupedPlan(lengths, plan.batch_size, None, None, *order, exact)
+        if plan.batch_size == 1 or not len(lengths):
+            return plan
+        return GroupedPlan(
+            lengths, plan.batch_size, shuffle=plan.shuffle, drop_last=plan.drop_last, seed=plan.seed, exact=exact
         )
-
-    def figures(self, batch: Any) -> Figures:
-        """What `describe` says beyond what every corpus has. `batch` is the one to decode."""
-        return Figures()
-
-    def describe(self, plot: str | Path | None = None) -> str:
-        """An account of the prepared data. `plot` names a picture to draw its distributions in."""
-        loaders = {"train": self._loader("train"), "val": self._loader("val")}
-        with suppress(DataError):  # there may be nothing to test on
-            loaders["test"] = self._loader("test")
-        batch = describe.typical_batch(loaders["train"])
-        figures = self.figures(batch)
-        if self.variant == "synthetic":
-            figures.licence, figures.citation = "none: the files are generated", ""
-        if plot:
-            describe.plot(figures, plot)
-        return describe.describe(self, loaders, batch, figures)
-
-    def stored_split(self, stage: Stage, array: str) -> str:
-        """The stored split that a stage reads. Without `test.<array>`, test and predict read `val`."""
-        if stage not in ("test", "predict"):
-            return stage
-        if f"test.{array}" in self.store:
-            return "test"
-        lacking = "labelled test file" if array == "labels" else "test file"
-        say(f"There is no {lacking}, so {stage} scores the validation split.")
-        return "val"
-
-    @property
-    def options(self) -> dict[str, Any]:
-        """The options as plain values, which a `weights_only` checkpoint can hold."""
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return json.loads(json.dumps(values, default=self.plain_option))
-
-    def plain_option(self, value: Any) -> Any:
-        return value.tolist() if isinstance(value, np.generic | np.ndarray) else os.fspath(value)
 
     @property
     def cache(self) -> Path:
         return cache_folder(self.cache_dir)
 
     @property
-    def store(self) -> Store:
-        """The prepared corpus. The first use downloads and prepares it if need be."""
-        if self._store is None:
-            if self.root is not None and not Path(self.root).exists():
-                raise DataError(f"The root folder {self.root} does not exist.")
-            self._store = open_or_build(self.recipe(), self.cache)
-            for what, count in self.report.items():
-                say(f"{count:>11,} {what}")
-        return self._store
+    def fitted_state(self) -> Store:
+        """What was learnt from the training records. The first use downloads and prepares if need be."""
+        return self._state.fitted()
+
+    def store(self, split: str) -> Store:
+        """One split, encoded."""
+        return self._state.store(split)
+
+    def origin_of(self, split: str) -> str:
+        """The split whose files hold this one's records: `train` for a hold-out, and otherwise itself."""
+        return self._state.preparation().origin(split)
+
+    def raw_sources(self, split: str) -> Iterator[Any]:
+        """A split's files or records as the user has them. They are downloaded or generated if need be."""
+        with tempfile.TemporaryDirectory() as scratch:
+            yield from obtained(self._state.preparation().finder.sources(split), Path(scratch))
+
+    def split_for(self, stage: Stage) -> str:
+        """The split that a stage reads."""
+        choices = self.splits_for(stage)
+        for split in choices:
+            if self._state.preparation().has(split) and self.serves(self.store(split), stage):
+                if split == "val" and stage != "val":
+                    self._state.say_once(self.fallback_message(stage))
+                return split
+        raise DataError(f"There is no split for {stage} to read. Name its files with {stage}.")
+
+    def fallback_message(self, stage: Stage) -> str:
+        lacking = "labelled test file" if stage == "test" else "test file"
+        return f"There is no {lacking}, so {stage} scores the validation split."
+
+    # For users
 
     @property
     def sizes(self) -> dict[str, Any]:
         """What a model needs to build itself."""
-        return dict(self.store.meta["sizes"])
+        fitted = self.fitted_state
+        return fitted.meta["sizes"] | {DIGEST: vocabulary_digest(fitted)}
 
     @property
     def report(self) -> dict[str, int]:
         """Counts of whatever was left out or is unknown."""
-        return dict(self.store.meta["report"])
+        self.stores_at_hand()
+        return self._state.report()
 
     def vocabulary(self, name: str = "tokens") -> Any:
         """The text of each id of one of the corpus's vocabularies."""
-        if name not in (known := self.store.digests("vocabulary")):
+        known = self.fitted_state.group("vocabulary").digests()
+        if name not in known:
             raise unknown("vocabulary", name, known)
-        return self.store.strings(f"vocabulary.{name}")
+        return self.fitted_state.strings(f"vocabulary.{name}")
+
+    def encode(self, records: Any) -> Any:
+        """One batch of all `records`, in their order, as a file of them would give it to predict on."""
+        store = self._encoded(memory.as_records(records))
+        return self._whole_batch(store)
+
+    def _encoded(self, source: memory.InMemory) -> Store:
+        self._state.fitted()
+        return self._state.preparation().encode_in_memory(source)
+
+    def _whole_batch(self, store: Store) -> Any:
+        plan, gather = self.examples(store, "predict")
+        if isinstance(gather, PerRank):
+            gather = gather.gather_for(Shard())
+        return gather(np.arange(plan.size(world_size=1)), 0)
+
+    def save_fitted(self, path: str | Path) -> None:
+        """Write the fitted state and the options that shaped it, for `fitted=`."""
+        write_state(self.state_dict(), path)
+
+    def describe(self, plot: str | Path | None = None) -> str:
+        """An account of the prepared data. `plot` names a picture to draw its distributions in."""
+        loaders = {"train": self._loader("train"), "val": self._loader("val")}
+        with suppress(DataError):  # there may be nothing to test on
+            loaders["test"] = self._loader("test")
+        report = self.report
+        batch = text.typical_batch(loaders["train"])
+        statistics = self.statistics(batch)
+        if plot:
+            plots.plot(statistics, plot)
+        variant = self.chosen_variant() if self.train is None else Variant()
+        stores = [self.fitted_state, *self.open_stores().values()]
+        about = text.about(variant, stores)
+        return text.describe(type(self).__name__, about, self.sizes, report, loaders, batch, statistics)
+
+    def open_stores(self) -> dict[str, Store]:
+        """By split, those that have been prepared or opened so far."""
+        preparation = self._state.preparation()
+        return {split: preparation.stores[split] for split in preparation.ordered(preparation.stores)}
+
+    def stores_at_hand(self) -> dict[str, Store]:
+        """By split, all of them. With a given fitted state, those whose files are there."""
+        self._state.prepare(self._state.splits_at_hand())
+        return self.open_stores()
+
+    def __str__(self) -> str:
+        options = ", ".join(f"{name}={value!r}" for name, value in self._state.changed_options().items())
+        return f"{type(self).__name__}({options})"
+
+    # For Lightning
+
+    @property
+    def hparams(self) -> Any:
+        """The options as they are now. A checkpoint has the fitted state itself, so `fitted` is left empty."""
+        hparams = super().hparams
+        hparams.update(self._state.plain_options(), fitted=None)
+        return hparams
 
     def prepare_data(self) -> None:
-        _ = self.store
+        if self._state.expect_checkpoint(fit_loop.checkpoint_to_restore()):
+            trainer = fit_loop.running_trainer()
+            self._prepare_for(trainer.state.fn if trainer else None)
 
     def setup(self, stage: str | None = None) -> None:
-        own = self.store.folder.name
+        if not self._state.expect_checkpoint(fit_loop.checkpoint_to_restore()):
+            return
+        splits = self._prepare_for(stage)
         trainer = fit_loop.running_trainer()
         if trainer and trainer.world_size > 1 and dist.is_initialized():
-            stores: list[Any] = [None] * dist.get_world_size()
-            dist.all_gather_object(stores, own)
-            if len(set(stores)) > 1:
-                raise DataError(f"The ranks have different files or options. Their stores are {stores}.")
+            digests: list[Any] = [None] * dist.get_world_size()
+            own = [vocabulary_digest(self.fitted_state), *(self.store(split).digests() for split in splits)]
+            dist.all_gather_object(digests, digest_of(own))
+            if len(set(digests)) > 1:
+                raise DataError(f"The ranks have different files or options. Their data's digests are {digests}.")
+        if trainer and getattr(trainer, "datamodule", None) is self:
+            self._fitted_link().require_fitting(trainer.lightning_module)
+
+    def _prepare_for(self, command: str | None) -> Iterable[str]:
+        """With a given fitted state, a command prepares only the splits that it reads."""
+        if command is None or self._state.saved is None:
+            splits = self._state.splits_at_hand()
+            self._state.prepare(splits)
+            return splits
+        stages = _STAGES_OF[command]
+        if "train" in stages:  # in one go, as a hold-out is read with the training rows
+            self._state.prepare(["train", *self._state.preparation().held_out])
+        return [self.split_for(stage) for stage in stages]
 
     def train_dataloader(self) -> TrainLoader:
-        plan, gather = self.split("train")
-        free = self.free_options | {*self.path_options}
-        identity = {name: value for name, value in self.options.items() if name not in free}
-        identity["the training data's digest"] = digest_of(self.store.digests("train"))
-        return TrainLoader(plan, gather, prefetch=self.prefetch, identity=identity, cursor=self._cursor)
+        store = self.store("train")
+        plan, gather = self.examples(store, "train")
+        identity = select(type(self), self._state.plain_options(), FIXED_IN_MID_EPOCH)
+        return TrainLoader(
+            plan,
+            gather,
+            prefetch=self.prefetch,
+            identity=identity | self.training_digests(store),
+            cursor=self._cursor,
+            fitted=self._fitted_link(),
+        )
 
     def val_dataloader(self) -> Any:
         return self._loader("val")
@@ -208,19 +355,19 @@ class CorpusDataModule(LightningDataModule, ABC):
     def predict_dataloader(self) -> Loader:
         return self._loader("predict")
 
-    def _loader(self, stage: Stage) -> Loader:
-        plan, gather = self.split(stage)
-        return Loader(plan, gather, prefetch=self.prefetch)
+    def _loader(self, stage: Stage, split: str | None = None) -> Loader:
+        plan, gather = self.examples(self.store(split or self.split_for(stage)), stage)
+        return Loader(plan, gather, prefetch=self.prefetch, fitted=self._fitted_link())
+
+    def _fitted_link(self) -> FittedLink:
+        return FittedLink(vocabulary_digest(self.fitted_state), partial(_checkpoint_entries, self))
 
     def state_dict(self) -> dict[str, Any]:
-        return {
-            "class_path": f"{type(self).__module__}.{type(self).__qualname__}",
-            "vocabularies": self.store.digests("vocabulary"),
-        }
+        return self._state.packed()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        if changed := changes(state_dict["vocabularies"], self.store.digests("vocabulary")):
-            raise DataError(
-                f"The checkpoint was trained with another vocabulary (by digest: {changed}). "
-                "Use the training files and data options that it was trained with."
-            )
+        self._state.restore(SavedState.of(state_dict, checkpoint={}))
+
+
+def _checkpoint_entries(data: CorpusDataModule) -> dict[str, Any]:
+    return {type(data).__qualname__: data.state_dict(), data.CHECKPOINT_HYPER_PARAMS_KEY: dict(data.hparams)}

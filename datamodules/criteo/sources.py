@@ -10,7 +10,7 @@ import requests
 
 from datamodules.core.errors import DataError
 from datamodules.core.sources.archives import is_tar
-from datamodules.core.sources.download import STALL_SECONDS, Source, download, require_space
+from datamodules.core.sources.download import STALL_SECONDS, Download, download, require_space
 from datamodules.core.sources.files import RawFile, files_in, natural_order
 from datamodules.core.sources.paths import at_most_one, matching
 
@@ -20,14 +20,14 @@ _FIRST_DAY = date(2015, 2, 15)
 _MIRROR = f"{HUB}/datasets/Recommenders/criteo/resolve/main"
 TERMS = {"kaggle": "non-commercial use, and no redistribution", "terabyte": "CC BY-NC-SA 4.0"}
 ARCHIVES = {
-    "kaggle": Source(
+    "kaggle": Download(
         "dac.tar.gz",
         (f"{_MIRROR}/dac.tar.gz", "https://ndownloader.figshare.com/files/10082655"),
         4_576_820_670,
         "md5:df9b1b3766d9ff91d5ca3eb3d23bed27",
         TERMS["kaggle"],
     ),
-    "sample": Source(
+    "sample": Download(
         "dac_sample.tar.gz", (f"{_MIRROR}/dac_sample.tar.gz",), 8_787_154, None, TERMS["kaggle"]
     ),
 }
@@ -105,7 +105,7 @@ def download_logs(variant: str, days: Sequence[int], folder: Path) -> Logs:
     )
 
 
-def _list_day(day: int) -> list[Source]:
+def _list_day(day: int) -> list[Download]:
     """The parts' names hold random ids, so they have to be asked for."""
     dataset, entries = "datasets/criteo/CriteoClickLogs", []
     url: str | None = f"{HUB}/api/{dataset}/tree/main/data/{_day_folder(day)}"
@@ -121,7 +121,7 @@ def _list_day(day: int) -> list[Source]:
     if not entries:
         raise DataError(f"{HUB}/{dataset} lists no files for day {day}. Pass a folder of your own as root.")
     return [
-        Source(
+        Download(
             PurePosixPath(entry["path"]).name,
             (f"{HUB}/{dataset}/resolve/main/{entry['path']}",),
             entry["size"],

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from datamodules.core.console import say
 from datamodules.core.errors import DataError
 from datamodules.core.formats.records import file_kind
-from datamodules.core.sources.download import Source, download
+from datamodules.core.sources.download import Download, download
 from datamodules.core.sources.files import RawFile, files_in, natural_order, zip_members
 from datamodules.core.sources.paths import at_most_one, files_under, matching
 from datamodules.dialog.chat import read_chat
@@ -19,14 +19,14 @@ from datamodules.dialog.parallel import read_parallel
 TERMS = "CC BY-NC-SA 4.0"
 _HUB = "https://huggingface.co/datasets/roskoN/dailydialog/resolve/5214b2a66405abf87fd229e5c1007985501ffe3e"
 ZIPS = [
-    Source(name, (f"{_HUB}/{name}",), None, f"sha256:{sha256}", TERMS)
+    Download(name, (f"{_HUB}/{name}",), None, f"sha256:{sha256}", TERMS)
     for name, sha256 in {
         "train.zip": "c5179ab5a9a86a77b9d29114087c6b82cc4cb366abea25a43a0c24be761133f7",
         "validation.zip": "1dbcb00a0b4fe709788ce6604b561ba76557c88fe41f049d7899287838f0ec6a",
         "test.zip": "cfffc0bab93a3697c2562a9ee35c4533f0de2a93e86a4e4d3ea45cbde4bea00f",
     }.items()
 ]
-ARCHIVE = Source(
+ARCHIVE = Download(
     "ijcnlp_dailydialog.zip",
     ("https://web.archive.org/web/20220516002703id_/http://yanran.li/files/ijcnlp_dailydialog.zip",),
     None,

@@ -7,7 +7,7 @@ from datamodules.core.console import say
 from datamodules.core.errors import DataError
 from datamodules.core.formats.records import file_kind
 from datamodules.core.sources.archives import is_tar
-from datamodules.core.sources.download import Source, download
+from datamodules.core.sources.download import Download, download
 from datamodules.core.sources.files import RawFile, files_in, natural_order, unpack_tar
 from datamodules.core.sources.paths import Files, at_most_one, files_under, matching
 from datamodules.core.storage.cache import stamp
@@ -85,7 +85,7 @@ def _download_wikitext_parquet(name: str, folder: Path) -> Files:
         count = 2 if "103" in name and split == "train" else 1
         shards = [f"{stem}-{number:05}-of-{count:05}.parquet" for number in range(count)]
         sources = [
-            Source(shard, (f"{variants.WIKITEXT_HUB}/{edition}/{shard}",), terms="CC BY-SA")
+            Download(shard, (f"{variants.WIKITEXT_HUB}/{edition}/{shard}",), terms="CC BY-SA")
             for shard in shards
         ]
         files[split] = [RawFile(download(source, folder)) for source in sources]

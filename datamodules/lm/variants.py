@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from datamodules.core.describe.statistics import OWN_FILES
-from datamodules.core.sources.download import Source
+from datamodules.core.sources.download import Download
 
 SPLITS = ("train", "val", "test")
 
@@ -16,7 +16,7 @@ class Variant:
     test: str | None = None
     """Held-out files are optional unless `held_out_files` is set. Without them, the text's end serves."""
     held_out_files: bool = False
-    sources: tuple[Source, ...] = ()
+    sources: tuple[Download, ...] = ()
     tokenizer: str = "word"
     counts: tuple[int, int, int] | None = None
     """The published numbers of tokens, with the variant's own tokeniser."""
@@ -53,9 +53,9 @@ LM1B = "1-billion-word-language-modeling-benchmark-r13output"
 LM1B_VOCABULARY = "1b_word_vocab.txt"
 
 
-def _source(name: str, checksum: str, terms: str, *folders: str) -> Source:
+def _source(name: str, checksum: str, terms: str, *folders: str) -> Download:
     checksum = checksum if ":" in checksum else f"sha256:{checksum}"
-    return Source(name, tuple(f"{folder}/{name}" for folder in folders), None, checksum, terms)
+    return Download(name, tuple(f"{folder}/{name}" for folder in folders), None, checksum, terms)
 
 
 def _wikitext(edition: str, sha256: str, *mirrors: str) -> Variant:

@@ -1,5 +1,5 @@
 """MIND, the Microsoft News Dataset: which articles a user was shown, and which were clicked.
 
-`sources` finds the files, `news` and `behaviors` read them, `prepare` writes the store, and `batches`
-gathers from it.
+`variants` describes the editions. `news` and `behaviors` read one file each, and `logs` joins them. `prepare`
+fits and encodes, `catalogue` numbers the articles of all splits, and `batches` gathers.
 """

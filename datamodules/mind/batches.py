@@ -10,6 +10,7 @@ from torch import Tensor
 from datamodules.core.sampling.randomness import derive_key, random_below, sample_distinct
 from datamodules.core.storage.ragged import Ragged, length_mask, windows
 from datamodules.core.storage.store import Store
+from datamodules.mind.catalogue import Catalogue
 
 
 class News(NamedTuple):
@@ -51,7 +52,7 @@ class MindBatch(NamedTuple):
     news: News
     """Each article of the batch once. Row 0 is the padding article."""
     impression: Tensor
-    """[B], the impression id in the file."""
+    """[B], the impression id in the file. If the ids are not numbers, the impression's row there."""
     browsing: Tensor | None = None
     """[B, extra_history_length, title_length], the tokens of the newest browsed titles."""
     browsing_mask: Tensor | None = None
@@ -68,38 +69,52 @@ def _long(array: np.ndarray) -> Tensor:
     return torch.from_numpy(array.astype(np.int64, copy=False))
 
 
-class Texts:
-    """Stored tokens, cut to one width with their closing special tokens kept."""
+class Padding(NamedTuple):
+    """How texts are brought to one width."""
 
-    def __init__(self, store: Store, name: str, width: int) -> None:
-        self.tokens, self.width = store.ragged(name), width
-        self.fill, self.closing = store.meta["tokenizer"]["pad"], store.meta["tokenizer"]["added"][1]
+    pad: int
+    closing: int
+    """How many special tokens at a text's end survive a cut."""
+
+
+class Texts:
+    """Stored tokens, cut to one width."""
+
+    def __init__(self, tokens: Ragged, width: int, padding: Padding) -> None:
+        self.tokens = tokens
+        self.width = width
+        self.padding = padding
 
     def __call__(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self.tokens.pad(rows, self.width, fill=self.fill, closing=self.closing)
+        """The tokens and their mask, each [rows, width]."""
+        return self.tokens.pad(rows, self.width, fill=self.padding.pad, closing=self.padding.closing)
 
 
 class NewsGather:
-    def __init__(self, store: Store, widths: Mapping[str, int], labels: Sequence[str]) -> None:
-        self.count = len(store.ragged("news.id"))
-        self.texts = {field: Texts(store, f"news.{field}", width) for field, width in widths.items()}
-        self.labels = {field: store.array(f"news.{field}") for field in labels}
+    """`widths` has the text fields to give, and `labels` the others."""
+
+    def __init__(
+        self, catalogue: Catalogue, widths: Mapping[str, int], labels: Sequence[str], padding: Padding
+    ) -> None:
+        self.count = len(catalogue)
+        self.texts = {field: Texts(catalogue.texts[field], width, padding) for field, width in widths.items()}
+        self.labels = {field: catalogue.labels[field] for field in labels}
 
     def __call__(self, ids: np.ndarray, epoch: int = 0) -> News:
         columns = {field: _long(labels[ids]) for field, labels in self.labels.items()}
         for field, texts in self.texts.items():
             tokens, mask = texts(ids)
-            columns[field], columns[f"{field}_mask"] = _long(tokens), torch.from_numpy(mask)
+            columns[field] = _long(tokens)
+            columns[f"{field}_mask"] = torch.from_numpy(mask)
         return News(_long(ids), **columns)
 
     def distinct(self, slots: Sequence[np.ndarray]) -> tuple[News, list[Tensor]]:
         """The articles in `slots`, each once, and `slots` as rows of that table."""
-        slots = [ids.astype(np.int64) for ids in slots]
-        present = np.zeros(self.count, bool)
-        present[0] = True
+        is_present = np.zeros(self.count, bool)
+        is_present[0] = True
         for ids in slots:
-            present[ids] = True
-        distinct = present.nonzero()[0]
+            is_present[ids] = True
+        distinct = is_present.nonzero()[0]
         rows = np.empty(self.count, np.int64)
         rows[distinct] = np.arange(len(distinct))
         return self(distinct), [torch.from_numpy(rows.take(ids)) for ids in slots]
@@ -108,63 +123,96 @@ class NewsGather:
 class ExtraHistory:
     """Each impression's newest browsed titles or queries."""
 
-    def __init__(self, store: Store, name: str, entries: int, width: int) -> None:
-        self.firsts, self.entries = store.array(f"{name}_rows"), entries
-        self.texts = Texts(store, name, width)
+    def __init__(self, store: Store, kind: str, entries: int, width: int, padding: Padding) -> None:
+        self.first_entries = store.array(f"{kind}_rows")
+        self.entries = entries
+        self.texts = Texts(store.ragged(kind), width, padding)
 
     def __call__(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
-        ends = self.firsts[rows + 1]
-        counts = np.minimum(ends - self.firsts[rows], self.entries)
-        present = length_mask(counts, self.entries)
-        tokens = np.full((*present.shape, self.texts.width), self.texts.fill, np.int64)
+        """The tokens and their mask, each [rows, entries, width]."""
+        ends = self.first_entries[rows + 1]
+        counts = np.minimum(ends - self.first_entries[rows], self.entries)
+        is_present = length_mask(counts, self.entries)
+        tokens = np.full((*is_present.shape, self.texts.width), self.texts.padding.pad, np.int64)
         mask = np.zeros(tokens.shape, bool)
-        tokens[present], mask[present] = self.texts(Ragged.ranges(ends - counts, counts).values)
+        tokens[is_present], mask[is_present] = self.texts(Ragged.ranges(ends - counts, counts).values)
         return torch.from_numpy(tokens), torch.from_numpy(mask)
 
 
-class Users:
-    """What training and evaluation batches share: the user's side of each impression."""
+class BatchBuilder:
+    """What training and evaluation batches share: the user's side of each impression, and the articles.
+
+    `numbers` gives the catalogue's number for each of the split's own articles, if they differ.
+    """
 
     def __init__(
-        self, store: Store, split: str, history_length: int, extra: Mapping[str, ExtraHistory]
+        self,
+        store: Store,
+        history_length: int,
+        extra_histories: Mapping[str, ExtraHistory],
+        news: NewsGather,
+        numbers: np.ndarray | None,
     ) -> None:
-        self.impression, self.user = store.array(f"{split}.impression"), store.array(f"{split}.user")
-        self.history, self.history_length = store.ragged(f"{split}.history"), history_length
-        self.extra = extra
+        self.impression = store.array("impression")
+        self.user = store.array("user")
+        self.history = store.ragged("history")
+        self.history_length = history_length
+        self.extra_histories = extra_histories
+        self.news = news
+        self.numbers = numbers
 
-    def __call__(self, rows: np.ndarray) -> tuple[np.ndarray, dict[str, Tensor]]:
-        """The histories as article ids, and the finished fields."""
-        history, mask = self.history.pad(rows, self.history_length, keep="end")
-        fields = {
-            "user": _long(self.user[rows]),
-            "impression": _long(self.impression[rows]),
-            "history_mask": torch.from_numpy(mask),
-        }
-        for kind, gather in self.extra.items():
+    def __call__(
+        self,
+        ids: np.ndarray,
+        rows: np.ndarray,
+        articles: Mapping[str, np.ndarray],
+        candidate_mask: np.ndarray,
+        labels: np.ndarray | None,
+    ) -> MindBatch:
+        """Example `ids[i]` is of impression `rows[i]`. `articles` has the candidates, and any other articles."""
+        history, history_mask = self.history.pad(rows, self.history_length, keep="end")
+        slots = {"history": history, **articles}
+        news, places = self.news.distinct([self._in_catalogue(slot) for slot in slots.values()])
+        fields = dict(zip(slots, places, strict=True))
+        for kind, gather in self.extra_histories.items():
             fields[kind], fields[f"{kind}_mask"] = gather(rows)
-        return history, fields
+        return MindBatch(
+            example_id=torch.from_numpy(ids),
+            user=_long(self.user[rows]),
+            impression=_long(self.impression[rows]),
+            history_mask=torch.from_numpy(history_mask),
+            candidate_mask=torch.from_numpy(candidate_mask),
+            labels=None if labels is None else torch.from_numpy(labels),
+            news=news,
+            **fields,
+        )
+
+    def _in_catalogue(self, articles: np.ndarray) -> np.ndarray:
+        articles = articles.astype(np.int64, copy=False)
+        return articles if self.numbers is None else self.numbers.take(articles)
 
 
 class ClickGather:
     """Training batches. The draws depend on the seed, the epoch and the example, and not on the batch."""
 
-    def __init__(
-        self, store: Store, users: Users, news: NewsGather, negatives: int, random_articles: int, seed: int
-    ) -> None:
-        self.users, self.news, self.seed = users, news, seed
-        self.negatives, self.random_articles = negatives, random_articles
-        self.clicks, self.rows = store.array("train.click"), store.array("train.click_row")
-        self.unclicked = store.ragged("train.negatives")
+    def __init__(self, store: Store, build: BatchBuilder, negatives: int, random_articles: int, seed: int) -> None:
+        self.build = build
+        self.negatives = negatives
+        self.random_articles = random_articles
+        self.seed = seed
+        self.clicks = store.array("click")
+        self.rows = store.array("click_row")
+        self.unclicked = store.ragged("negatives")
         if random_articles:
-            self.category, articles = store.array("news.category"), store.array("train.articles")
-            self.pool = articles[self.category[articles] > 0]
+            self.category = store.array("news.category")
+            shown = store.array("articles")
+            self.pool = shown[self.category[shown] > 0]
 
     def __len__(self) -> int:
         return len(self.clicks)
 
     def __call__(self, ids: np.ndarray, epoch: int) -> MindBatch:
         rows = self.rows[ids]
-        history, fields = self.users(rows)
         starts, totals = self.unclicked.spans(rows)
         mask = length_mask(np.minimum(totals, self.negatives) + 1, self.negatives + 1)
         candidates = np.zeros(mask.shape, np.int64)
@@ -175,51 +223,30 @@ class ClickGather:
             candidates *= mask
         labels = np.zeros(mask.shape, np.float32)
         labels[:, 0] = 1
+        if not self.random_articles:
+            return self.build(ids, rows, {"candidates": candidates}, mask, labels)
 
-        slots = {"history": history, "candidates": candidates}
-        if self.random_articles:
-            draws = ids[:, None] * self.random_articles + np.arange(self.random_articles)
-            drawn = self.pool[random_below(derive_key("articles", self.seed, epoch), draws, len(self.pool))]
-            slots["random_articles"], fields["random_category"] = drawn, _long(self.category[drawn])
-        return _batch(ids, self.news, slots, mask, labels, fields)
+        draws = ids[:, None] * self.random_articles + np.arange(self.random_articles)
+        drawn = self.pool[random_below(derive_key("articles", self.seed, epoch), draws, len(self.pool))]
+        batch = self.build(ids, rows, {"candidates": candidates, "random_articles": drawn}, mask, labels)
+        return batch._replace(random_category=_long(self.category[drawn]))
 
 
 class ImpressionGather:
     """Evaluation batches, as wide as their longest impression."""
 
-    def __init__(self, store: Store, split: str, users: Users, news: NewsGather) -> None:
-        self.users, self.news = users, news
-        self.candidates = store.ragged(f"{split}.candidates")
-        self.labels = store.array(f"{split}.labels") if f"{split}.labels" in store else None
+    def __init__(self, store: Store, build: BatchBuilder) -> None:
+        self.build = build
+        self.candidates = store.ragged("candidates")
+        self.labels = store.array("labels") if "labels" in store else None
 
     def __len__(self) -> int:
         return len(self.candidates)
 
     def __call__(self, ids: np.ndarray, epoch: int) -> MindBatch:
-        history, fields = self.users(ids)
         candidates, mask = self.candidates.pad(ids, None if len(ids) else 1)
         labels = None
         if self.labels is not None:
-            labels = (windows(self.labels, self.candidates.offsets[ids], mask.shape[1]) * mask).astype(
-                np.float32
-            )
-        return _batch(ids, self.news, {"history": history, "candidates": candidates}, mask, labels, fields)
-
-
-def _batch(
-    ids: np.ndarray,
-    news: NewsGather,
-    slots: Mapping[str, np.ndarray],
-    mask: np.ndarray,
-    labels: np.ndarray | None,
-    fields: dict[str, Tensor],
-) -> MindBatch:
-    table, rows = news.distinct(list(slots.values()))
-    fields.update(zip(slots, rows, strict=True))
-    return MindBatch(
-        example_id=torch.from_numpy(ids),
-        candidate_mask=torch.from_numpy(mask),
-        labels=None if labels is None else torch.from_numpy(labels),
-        news=table,
-        **fields,
-    )
+            labels = windows(self.labels, self.candidates.offsets[ids], mask.shape[1]) * mask
+            labels = labels.astype(np.float32)
+        return self.build(ids, ids, {"candidates": candidates}, mask, labels)

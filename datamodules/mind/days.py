@@ -1,6 +1,7 @@
-"""Holds out the last day of a log, however its dates are spelt."""
+"""Finds the last day of a log, however its times are spelt."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date, datetime
 
@@ -10,28 +11,33 @@ import pyarrow.compute as pc
 
 from datamodules.core.errors import DataError, quote
 from datamodules.core.formats.delimited import Rows
-from datamodules.mind.behaviors import Log
+from datamodules.core.sources.files import RawFile
+from datamodules.mind.behaviors import Choose, map_behaviors
 
 _TIME_OF_DAY = r"[\sT,]+\d{1,2}:\d\d.*$"
-_SPELLINGS = [
-    f"{day_and_month} {year}"
-    for year in ("%Y", "%y")
-    for day_and_month in ("%m %d", "%d %m", "%b %d", "%d %b", "%B %d", "%d %B")
-] + ["%Y %m %d"]
+_UNIX_TIME = r"^(\d{9,10})(\d{3}){0,3}(\.\d*)?$"
+"""In seconds, or in thousandths, millionths or billionths of one."""
+_DAYS_AND_MONTHS = ("%m %d", "%d %m", "%b %d", "%d %b", "%B %d", "%d %B")
+_SPELLINGS = [f"{start} {year}" for year in ("%Y", "%y") for start in _DAYS_AND_MONTHS] + ["%Y %m %d"]
 
 
-def hold_out_last_day(log: Log) -> tuple[Log, Log]:
-    """The impressions before the last day, and those on it."""
-    last = pa.array(sorted(_last_day(log)))
+def split_off_last_day(files: Sequence[RawFile]) -> tuple[Choose, Choose]:
+    """What chooses the impressions before the last day, and what chooses those on it."""
+    last_day = pa.array(sorted(_last_day(files)))
 
     def on_last_day(rows: Rows) -> np.ndarray:
-        return pc.is_in(_days(rows), last).to_numpy(zero_copy_only=False)
+        return np.asarray(pc.is_in(_days(rows), last_day))
 
-    return Log(log.files, lambda rows: ~on_last_day(rows)), Log(log.files, on_last_day)
+    return (lambda rows: ~on_last_day(rows)), on_last_day
 
 
 def _days(rows: Rows) -> pa.Array:
-    return pc.replace_substring_regex(rows.column("time"), _TIME_OF_DAY, "")
+    """Each row's date as it is written. A Unix time gives its date in UTC."""
+    times = rows.column("time")
+    if pc.all(pc.match_substring_regex(times, _UNIX_TIME)).as_py():
+        seconds = pc.replace_substring_regex(times, _UNIX_TIME, r"\1").cast(pa.int64())
+        return seconds.cast(pa.timestamp("s")).cast(pa.date32()).cast(pa.string())
+    return pc.replace_substring_regex(times, _TIME_OF_DAY, "")
 
 
 def _readings(day: str) -> dict[str, date]:
@@ -45,20 +51,23 @@ def _readings(day: str) -> dict[str, date]:
 
 def _read_days(rows: Rows) -> tuple[dict[str, dict[str, date]], bool]:
     """The readings of a block's days, and whether its times are in MIND's own spelling."""
-    days, found = _days(rows), {}
+    days = _days(rows)
+    readings = {}
     for day in days.unique().to_pylist():
-        found[day] = _readings(day)
-        if not found[day]:
+        readings[day] = _readings(day)
+        if not readings[day]:
             raise rows.error(pc.index(days, day).as_py(), f"{quote(day)} is not a date.")
-    return found, bool(re.fullmatch(r"\d+/\d+/\d{4} [\d:]+ [AP]M", rows.column("time")[0].as_py()))
+    first_time = rows.column("time")[0].as_py()
+    return readings, bool(re.fullmatch(r"\d+/\d+/\d{4} [\d:]+ [AP]M", first_time))
 
 
-def _last_day(log: Log) -> frozenset[str]:
-    blocks = list(log.map(_read_days))
-    days = {day: readings for found, _ in blocks for day, readings in found.items()}
-    fitting = [spelling for spelling in _SPELLINGS if all(spelling in found for found in days.values())]
-    if all(published for _, published in blocks):
-        fitting = fitting[:1]
+def _last_day(files: Sequence[RawFile]) -> frozenset[str]:
+    """The ways in which the last day is written."""
+    blocks = list(map_behaviors(_read_days, files))
+    days = {day: readings for block, _ in blocks for day, readings in block.items()}
+    fitting = [spelling for spelling in _SPELLINGS if all(spelling in readings for readings in days.values())]
+    if all(is_published for _, is_published in blocks):
+        fitting = fitting[:1]  # the month comes first
     answers = set()
     for spelling in fitting:
         last = max(readings[spelling] for readings in days.values())
@@ -66,7 +75,8 @@ def _last_day(log: Log) -> frozenset[str]:
     if len(answers) != 1:
         problem = "could have the day or the month first" if answers else "are not all spelt one way"
         examples = ", ".join(map(quote, list(days)[:3]))
-        raise DataError(f"The dates in {log.files[0]} ({examples}) {problem}. Write them as 2019-11-14.")
-    if len(answer := answers.pop()) == len(days):
-        raise DataError(f"{log.files[0]} covers one day, so hold_out_last_day would leave no training data.")
+        raise DataError(f"The dates in {files[0]} ({examples}) {problem}. Write them as 2019-11-14.")
+    answer = answers.pop()
+    if len(answer) == len(days):
+        raise DataError(f"{files[0]} covers one day, so hold_out_last_day would leave no training data.")
     return answer

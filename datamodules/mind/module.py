@@ -1,30 +1,38 @@
 """The MIND DataModule."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from functools import cached_property
-from pathlib import Path
-from typing import Any, Literal
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NoReturn
 
-from datamodules.core.console import say
-from datamodules.core.describe.statistics import Figures
+import pyarrow as pa
+
+from datamodules.core.describe.statistics import Statistics
 from datamodules.core.errors import DataError, require_at_least, require_names
 from datamodules.core.module import CorpusDataModule, Split, Stage
+from datamodules.core.options import Shapes, option
+from datamodules.core.prepare.steps import Step
 from datamodules.core.runtime.loader import Loader
 from datamodules.core.sampling.plan import FixedPlan
-from datamodules.core.sources.download import download
-from datamodules.core.storage.cache import Recipe
-from datamodules.core.storage.store import StoreWriter
-from datamodules.core.text.tokenizers import WORD, tokenizer_key
-from datamodules.mind import sources, synthetic
-from datamodules.mind.batches import ClickGather, ExtraHistory, ImpressionGather, News, NewsGather, Users
+from datamodules.core.storage.store import Store, StoreWriter, digest_of
+from datamodules.core.text.choice import TokenizerOption
+from datamodules.core.text.tokenizers import WORD
+from datamodules.mind import prepare
+from datamodules.mind.batches import (
+    BatchBuilder,
+    ClickGather,
+    ExtraHistory,
+    ImpressionGather,
+    News,
+    NewsGather,
+    Padding,
+)
 from datamodules.mind.behaviors import EXTRA_COLUMNS
-from datamodules.mind.figures import mind_figures
+from datamodules.mind.catalogue import Catalogue
+from datamodules.mind.days import split_off_last_day
+from datamodules.mind.logs import Log, pair_files
 from datamodules.mind.news import LABEL_FIELDS, TEXT_FIELDS
-from datamodules.mind.prepare import StoreOptions, prepare
-
-_READER_VERSION = 1
-"""Raise this when the same files would give another store."""
+from datamodules.mind.statistics import count_shared_impressions, mind_statistics
+from datamodules.mind.variants import VARIANTS
 
 
 @dataclass(kw_only=True, eq=False)
@@ -33,42 +41,50 @@ class MindDataModule(CorpusDataModule):
 
     variant: Literal["demo", "small", "large", "synthetic"] = "small"
     """Which edition. synthetic generates small fake files."""
-    history_length: int = 50
+    history_length: int = option(50, Shapes.BATCHES)
     """How many of the newest clicks make the history."""
-    title_length: int = 24
+    title_length: int = option(24, Shapes.BATCHES)
     """Tokens kept of a title, a browsed title or a query."""
-    negatives: int = 4
+    negatives: int = option(4, Shapes.ORDER)
     """Unclicked candidates drawn for each click."""
-    fields: Sequence[str] = ("title", "category")
+    fields: Sequence[str] = option(("title", "category"), Shapes.FITTED)
     """Any of title, abstract, body, category, subcategory and domain."""
-    tokenizer: str = WORD
+    tokenizer: TokenizerOption = option(WORD, Shapes.FITTED)
     """word, or a Hugging Face name or folder."""
-    min_count: int = 1
+    min_count: int = option(1, Shapes.FITTED)
     """Words seen fewer times in training are unknown."""
-    abstract_length: int = 50
+    abstract_length: int = option(50, Shapes.BATCHES)
     """Tokens kept of an abstract."""
-    body_length: int = 128
+    body_length: int = option(128, Shapes.BATCHES)
     """Tokens kept of a body."""
-    histories: Sequence[str] = ()
+    histories: Sequence[str] = option((), Shapes.FITTED)
     """Any of browsing and search, for files with those extra columns."""
-    extra_history_length: int = 20
+    extra_history_length: int = option(20, Shapes.BATCHES)
     """How many of the newest browsed titles or queries are kept."""
-    random_articles: int = 0
+    random_articles: int = option(0, Shapes.BATCHES)
     """Random training articles for each example, with their categories, for an auxiliary loss."""
-    hold_out_last_day: bool = False
+    hold_out_last_day: bool = option(False, Shapes.FITTED)
     """Validate on the last training day, so that dev is used by test alone."""
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    corpus = "mind"
+    variants = VARIANTS
+
+    def check_options(self) -> None:
+        super().check_options()
         require_names("fields", self.fields, TEXT_FIELDS + LABEL_FIELDS)
         require_names("histories", self.histories, EXTRA_COLUMNS)
         if not self.fields:
             raise DataError("fields is empty. Choose at least one, such as title.")
         require_at_least(0, negatives=self.negatives, random_articles=self.random_articles)
         require_at_least(
-            1, **{name: value for name, value in self.options.items() if name.endswith("_length")}
+            1,
+            history_length=self.history_length,
+            title_length=self.title_length,
+            abstract_length=self.abstract_length,
+            body_length=self.body_length,
+            extra_history_length=self.extra_history_length,
+            min_count=self.min_count,
         )
-        require_at_least(1, min_count=self.min_count)
 
     @property
     def sizes(self) -> dict[str, Any]:
@@ -77,88 +93,127 @@ class MindDataModule(CorpusDataModule):
             "fields": list(dict.fromkeys(self.fields)),
             "histories": list(dict.fromkeys(self.histories)),
             "random_articles": self.random_articles,
-            "tokenizer": self.tokenizer,
+            "tokenizer": self.setting("tokenizer"),
         }
 
-    @cached_property
+    @property
     def news_ids(self) -> list[str]:
         """The raw id of each article."""
-        return self.store.strings("news.id")
+        self.cached("every split is numbered", self._whole_catalogue)
+        catalogue = self._catalogue()
+        return self.cached(f"the ids of {len(catalogue)} articles", catalogue.ids.to_pylist)
 
     def news_dataloader(self, batch_size: int = 1024) -> Loader[News]:
         """Every article in the order of its id, on every rank."""
-        news = self._news()
+        news = self._news(self._whole_catalogue())
         return Loader(FixedPlan(news.count, batch_size), news, prefetch=self.prefetch, sharded=False)
 
-    def figures(self, batch: Any) -> Figures:
-        return mind_figures(self, batch)
+    def impression_ids(self) -> pa.Array | None:
+        """The raw id of each impression that `predict` reads, if those are not numbers."""
+        store = self.store(self.split_for("predict"))
+        return store.string_array("impression_name") if "impression_name" in store else None
 
-    def recipe(self) -> Recipe:
-        fields = sorted({*self.fields, "category"})
-        options = StoreOptions(
-            fields, sorted(set(self.histories)), self.tokenizer, self.min_count, self.hold_out_last_day
-        )
-        tokenizer, inputs = tokenizer_key(self.tokenizer)
-        key = asdict(options) | {"tokenizer": tokenizer, "reader": _READER_VERSION}
-        found = sources.find_splits(Path(self.root), self.variant) if self.root else {}
-        if self.root and "dev" not in found and not self.hold_out_last_day:
+    def encode(self, records: Any) -> NoReturn:
+        raise DataError("MIND's impressions need their news.tsv. Name a folder that has both with predict.")
+
+    # Preparing
+
+    @property
+    def _stored_fields(self) -> list[str]:
+        """`random_articles` may want the category at any time."""
+        return sorted({*self.fields, "category"})
+
+    def read_split(self, sources: Sequence[Any], step: Step) -> Log:
+        return Log(step.split, pair_files(sources), self._stored_fields, step)
+
+    def held_out_splits(self, sources: Mapping[str, Sequence[Any]]) -> list[str]:
+        if self.hold_out_last_day:
+            return ["last_day"]
+        if "val" not in sources:
             raise DataError(
-                f"{self.root} has no dev/, valid/ or MIND{self.variant}_dev to validate on. "
-                "Add one, or set hold_out_last_day."
+                f"The training files have no dev/, valid/ or MIND{self.variant}_dev beside them to validate on. "
+                "Add one, name one with val, or set hold_out_last_day."
             )
-        if found:
-            key["files"] = {split: len(files.paths) for split, files in found.items()}
-            inputs += [path for files in found.values() for path in files.paths]
-        elif self.variant != "synthetic":
-            key["files"] = {
-                split: source.checksum for split, source in sources.published(self.variant).items()
-            }
-        name = "mind" if found else f"mind-{self.variant}"
+        return []
 
-        def build(writer: StoreWriter, scratch: Path) -> None:
-            prepare(writer, found or self._fetch(scratch), options)
+    def hold_out(self, records: Log, splits: Sequence[str], step: Step) -> dict[str, Log]:
+        if not splits:
+            return {"train": records}
+        earlier, last = split_off_last_day(records.behaviors)
+        return {"train": replace(records, choose=earlier), "last_day": replace(records, split="last_day", choose=last)}
 
-        return Recipe(name, key, inputs, build)
+    def fit_state(self, records: Log, writer: StoreWriter, step: Step) -> None:
+        prepare.fit(records, sorted(set(self.histories)), self.min_count, writer)
 
-    def _fetch(self, scratch: Path) -> dict[str, sources.SplitFiles]:
-        if self.variant == "synthetic":
-            synthetic.write_corpus(scratch, extra_columns=True)
-            return sources.find_splits(scratch, self.variant)
-        folder, published = self.cache / "downloads" / "mind", sources.published(self.variant)
-        return {split: sources.split_files(download(source, folder)) for split, source in published.items()}
+    def encode_split(self, records: Log, fitted: Store, writer: StoreWriter, step: Step) -> None:
+        prepare.encode(records, sorted(set(self.histories)), fitted, writer)
 
-    def split(self, stage: Stage) -> Split:
-        name, store = self._split_name(stage), self.store
-        extra = {
-            kind: ExtraHistory(store, f"{name}.{kind}", self.extra_history_length, self.title_length)
+    def count_shared(self, training: Store, held_out: Store) -> int:
+        return count_shared_impressions(training, held_out)
+
+    # Batches
+
+    def splits_for(self, stage: Stage) -> list[str]:
+        return ["last_day"] if stage == "val" and self.hold_out_last_day else super().splits_for(stage)
+
+    def fallback_message(self, stage: Stage) -> str:
+        lacking = "labelled test split" if stage == "test" else "test split"
+        reused = "" if self.hold_out_last_day else ", which validation uses too (see hold_out_last_day)"
+        return f"There is no {lacking}, so {stage} scores dev{reused}."
+
+    def training_digests(self, store: Store) -> dict[str, str]:
+        digests = store.digests()
+        news = digests.pop("news")
+        return {"the training data's digest": digest_of(digests), "the training articles' digest": news}
+
+    def examples(self, store: Store, stage: Stage) -> Split:
+        # Training comes first in the numbering, and the others follow in one order, whichever is used first.
+        catalogue = self._catalogue_of([store] if stage == "train" else self.open_stores().values())
+        numbers = catalogue.add(store)
+        extra_histories = {
+            kind: ExtraHistory(store, kind, self.extra_history_length, self.title_length, self._padding)
             for kind in self.histories
         }
-        users = Users(store, name, self.history_length, extra)
+        build = BatchBuilder(store, self.history_length, extra_histories, self._news(catalogue), numbers)
         if stage != "train":
-            impressions = ImpressionGather(store, name, users, self._news())
+            impressions = ImpressionGather(store, build)
             return Split(self.fixed_plan(stage, len(impressions)), impressions)
         if self.random_articles and self.sizes["category"] == 1:
             raise DataError("random_articles needs categories, and no training article has one.")
-        clicks = ClickGather(store, users, self._news(), self.negatives, self.random_articles, self.seed)
+        clicks = ClickGather(store, build, self.negatives, self.random_articles, self.seed)
         return Split(self.fixed_plan(stage, len(clicks)), clicks)
 
-    def _split_name(self, stage: Stage) -> str:
-        if stage in ("train", "val"):
-            return stage if stage == "train" else "last_day" if self.hold_out_last_day else "dev"
-        if ("test.labels" if stage == "test" else "test.candidates") in self.store:
-            return "test"
-        lacking = "labelled test split" if stage == "test" else "test split"
-        if "dev.labels" not in self.store:
-            raise DataError(
-                f"{self.root} has no {lacking} and no dev split, so {stage} has nothing to score."
-            )
-        reused = "" if self.hold_out_last_day else ", which validation uses too (see hold_out_last_day)"
-        say(f"There is no {lacking}, so {stage} scores dev{reused}.")
-        return "dev"
+    def _catalogue(self) -> Catalogue:
+        return self.cached("catalogue", lambda: Catalogue(self._stored_fields))
 
-    def _news(self) -> NewsGather:
+    def _catalogue_of(self, stores: Iterable[Store]) -> Catalogue:
+        catalogue = self._catalogue()
+        for store in stores:
+            catalogue.add(store)
+        return catalogue
+
+    def _whole_catalogue(self) -> Catalogue:
+        return self._catalogue_of(self.stores_at_hand().values())
+
+    @property
+    def _padding(self) -> Padding:
+        meta = self.fitted_state.meta
+        return Padding(pad=meta["special"]["tokens"]["pad"], closing=meta["added_tokens"][1])
+
+    @property
+    def _widths(self) -> dict[str, int]:
         widths = {"title": self.title_length, "abstract": self.abstract_length, "body": self.body_length}
-        texts = {field: width for field, width in widths.items() if field in self.fields}
-        if texts and min(texts.values()) <= sum(self.store.meta["tokenizer"]["added"]):
-            raise DataError(f"The lengths {texts} leave no room beside the tokeniser's special tokens.")
-        return NewsGather(self.store, texts, [field for field in LABEL_FIELDS if field in self.fields])
+        return {field: width for field, width in widths.items() if field in self.fields}
+
+    def _news(self, catalogue: Catalogue) -> NewsGather:
+        widths = self._widths
+        if widths and min(widths.values()) <= sum(self.fitted_state.meta["added_tokens"]):
+            raise DataError(f"The lengths {widths} leave no room beside the tokeniser's special tokens.")
+        labels = [field for field in LABEL_FIELDS if field in self.fields]
+        return NewsGather(catalogue, widths, labels, self._padding)
+
+    def statistics(self, batch: Any) -> Statistics:
+        catalogue = self._whole_catalogue()
+        return mind_statistics(
+            self.fitted_state, self.stores_at_hand(), catalogue, self.history_length, self._widths, batch
+        )

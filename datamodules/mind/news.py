@@ -1,4 +1,4 @@
-"""Reads `news.tsv`, and numbers the articles of all splits."""
+"""Reads `news.tsv`, and numbers the articles of one split."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -8,16 +8,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from datamodules.core.errors import DataError, bad_line, quote
-from datamodules.core.formats.delimited import Columns, Rows, map_rows
+from datamodules.core.formats.delimited import Rows, map_rows
+from datamodules.core.formats.layout import PublishedColumns, find_layout
 from datamodules.core.sources.files import RawFile
 from datamodules.core.text.vocabulary import PAD, fold
-from datamodules.mind.sources import SplitFiles
 
 TEXT_FIELDS = ("title", "abstract", "body")
 LABEL_FIELDS = ("category", "subcategory", "domain")
 
-_COLUMNS = Columns(
-    {
+_COLUMNS = PublishedColumns(
+    patterns={
         "id": "(news|article|doc|item|n)?id",
         "category": "(news)?category|vertical",
         "subcategory": "(news)?subcategory|subvertical",
@@ -33,10 +33,27 @@ _COLUMNS = Columns(
 _HOST = r"^(?:[a-z]+://)?(?:www\.)?([^/:?#]*).*"
 
 
+def read_news(file: RawFile, fields: Sequence[str]) -> pa.Table:
+    """The columns `id` and `fields`. A row may be repeated, and then counts once."""
+    table = pa.concat_tables(map_rows(partial(_read_fields, fields=fields), file, find_layout(file, _COLUMNS)))
+    lines = table["line"]
+    table = table.drop_columns("line")
+    if len(table["id"].unique()) == len(table):
+        return table
+    first_rows = pc.index_in(table["id"], table["id"]).to_numpy()
+    agrees = _are_equal(table, table.take(first_rows))
+    if not agrees.all():
+        row = agrees.argmin()
+        cause = f"{quote(table['id'][row])} is also on line {lines[first_rows[row]]}, with other content."
+        raise bad_line(file, lines[row], cause)
+    return table.filter(first_rows == np.arange(len(table)))
+
+
 def _read_fields(rows: Rows, fields: Sequence[str]) -> pa.Table:
     columns = {"id": rows.column("id")}
-    if (row := pc.index(columns["id"], "").as_py()) >= 0:
-        raise rows.error(row, "the news id is empty.")
+    empty_row = pc.index(columns["id"], "").as_py()
+    if empty_row >= 0:
+        raise rows.error(empty_row, "the news id is empty.")
     if "abstract" in rows and pc.all(pc.starts_with(rows.where(slice(9)).column("abstract"), "http")).as_py():
         raise rows.error(0, "the abstract's column holds URLs, so a column before it is missing.")
     for field in fields:
@@ -49,25 +66,13 @@ def _read_fields(rows: Rows, fields: Sequence[str]) -> pa.Table:
     return pa.table(columns | {"line": rows.lines})
 
 
-def _same(first: pa.Table, second: pa.Table) -> np.ndarray:
+def _are_equal(first: pa.Table, second: pa.Table) -> np.ndarray:
+    """Row by row."""
     return np.all([pc.equal(first[name], second[name]).to_numpy() for name in first.column_names], axis=0)
 
 
-def read_news(file: RawFile, fields: Sequence[str]) -> pa.Table:
-    """The columns `id` and `fields`. A row may be repeated, and then counts once."""
-    table = pa.concat_tables(map_rows(partial(_read_fields, fields=fields), file, _COLUMNS))
-    lines, table = table["line"], table.drop_columns("line")
-    if len(table["id"].unique()) == len(table):
-        return table
-    firsts = pc.index_in(table["id"], table["id"]).to_numpy()
-    for row in np.flatnonzero(~_same(table, table.take(firsts)))[:1]:
-        cause = f"{quote(table['id'][row])} is also on line {lines[firsts[row]]}, with other content."
-        raise bad_line(file, lines[row], cause)
-    return table.filter(firsts == np.arange(len(table)))
-
-
 class Articles:
-    """Row 0 is padding. A split shares an earlier split's article when the id and all fields agree."""
+    """Row 0 is padding. Two folders of a split share an article when its id and all its fields agree."""
 
     def __init__(self, fields: Sequence[str]) -> None:
         self.fields = fields
@@ -79,22 +84,24 @@ class Articles:
     def add(self, articles: pa.Table) -> np.ndarray:
         """The number of each of some distinct articles."""
         numbers = pc.index_in(articles["id"], self.table["id"]).fill_null(0).to_numpy().copy()
-        new = ~_same(articles, self.table.take(numbers)) | (numbers == 0)
-        numbers[new] = len(self.table) + np.arange(new.sum())
-        self.table = pa.concat_tables([self.table, articles.filter(new)]).combine_chunks()
+        is_new = numbers == 0
+        if not is_new.all():
+            is_new |= ~_are_equal(articles, self.table.take(numbers))
+        numbers[is_new] = len(self.table) + np.arange(is_new.sum())
+        self.table = pa.concat_tables([self.table, articles.filter(is_new)]).combine_chunks()
         return numbers
 
 
-class SplitNews:
-    """What the ids in one split's behaviours mean. An id that `news.tsv` lacks becomes a blank article."""
+class FolderNews:
+    """What the ids in one folder's behaviours mean. An id that `news.tsv` lacks becomes a blank article."""
 
-    def __init__(self, files: SplitFiles, table: pa.Table, articles: Articles) -> None:
-        self.files = files
+    def __init__(self, file: RawFile, table: pa.Table, articles: Articles) -> None:
+        self.file = file
         self.articles = articles
         self.missing: list[str] = []
         self.ids = table["id"].combine_chunks()
         self.numbers = articles.add(table)
-        self.used = np.zeros(len(self.ids), bool)
+        self.is_used = np.zeros(len(self.ids), bool)
 
     def resolve(self, ids: pa.Array) -> np.ndarray:
         """The article number of each id."""
@@ -104,17 +111,17 @@ class SplitNews:
             self.missing += missing.to_pylist()
             self.ids = pa.concat_arrays([self.ids, missing])
             self.numbers = np.append(self.numbers, self.articles.add(self.articles.blank(missing)))
-            self.used = np.append(self.used, np.zeros(len(missing), bool))
+            self.is_used = np.append(self.is_used, np.zeros(len(missing), bool))
             places = pc.index_in(ids, self.ids)
-        self.used[places.to_numpy()] = True
+        self.is_used[places.to_numpy()] = True
         return self.numbers[places.to_numpy()]
 
-    def require_match(self) -> None:
+    def require_match(self, behaviors: RawFile) -> None:
         """A few missing articles are a gap in the file. Many mean that it is the wrong file."""
-        missing, used = len(self.missing), int(self.used.sum())
+        missing = len(self.missing)
+        used = int(self.is_used.sum())
         if missing > used / 2 or missing > max(10, used / 20):
             raise DataError(
-                f"{self.files.news} lacks {missing:,} of the {used:,} articles that "
-                f"{self.files.behaviors[0].name} names, such as {quote(self.missing[0])}. "
-                "It seems to belong to another split or edition."
+                f"{self.file} lacks {missing:,} of the {used:,} articles that {behaviors.name} names, "
+                f"such as {quote(self.missing[0])}. It seems to belong to another split or edition."
             )

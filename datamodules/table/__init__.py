@@ -1,5 +1,5 @@
 """Any table of labelled text.
 
-`header` and `reader` find the columns in a file, `values` reads labels and numbers from them, `prepare`
-writes the store, and `batches` gathers from it. `variants` has the built-in corpora.
+`rows` reads and holds out the rows, `numbers` and `labels` read their values, `prepare` fits and encodes, and
+`batches` gathers. `variants` has the built-in corpora.
 """

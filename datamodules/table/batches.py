@@ -19,7 +19,7 @@ class TableBatch(NamedTuple):
     labels: Tensor | None
     """[B], int64 classes or float32 targets. None for a file without labels."""
     features: Tensor | None = None
-    """[B, numeric columns], float32, as in the file."""
+    """[B, numeric columns], float32, as in the file. A missing value is the training mean."""
 
     def to(self, device: torch.device | str) -> "TableBatch":
         """Lightning calls this in place of its own search for tensors, which is slow beside a short step."""
@@ -29,24 +29,24 @@ class TableBatch(NamedTuple):
 
 
 class TableGather:
-    def __init__(self, store: Store, split: str) -> None:
-        self.tokens, self.fill = store.ragged(f"{split}.tokens"), store.meta["pad"]
+    def __init__(self, store: Store, pad: int) -> None:
+        self.tokens = store.ragged("tokens")
+        self.pad = pad
         self.lengths = np.maximum(self.tokens.lengths, 1)  # a batch of empty texts still has a column
-        self.types, self.labels, self.features = (
-            store.array(name) if (name := f"{split}.{kind}") in store else None
-            for kind in ("types", "labels", "features")
-        )
+        self.types = store.array("types") if "types" in store else None
+        self.labels = store.array("labels") if "labels" in store else None
+        self.features = store.array("features") if "features" in store else None
 
     def __call__(self, ids: np.ndarray, epoch: int) -> TableBatch:
-        tokens, mask = self.tokens.pad(ids, max(self.lengths[ids].tolist(), default=1), fill=self.fill)
+        width = max(self.lengths[ids].tolist(), default=1)
+        tokens, mask = self.tokens.pad(ids, width, fill=self.pad)
         inputs = {
             "input_ids": torch.from_numpy(tokens.astype(np.int64)),
             "attention_mask": torch.from_numpy(mask),
         }
         if self.types is not None:
-            types = windows(self.types, self.tokens.offsets[ids], mask.shape[1]) * mask
+            types = windows(self.types, self.tokens.offsets[ids], width) * mask
             inputs["token_type_ids"] = torch.from_numpy(types.astype(np.int64))
-        labels, features = (
-            None if a is None else torch.from_numpy(a.take(ids, 0)) for a in (self.labels, self.features)
-        )
+        labels = None if self.labels is None else torch.from_numpy(self.labels.take(ids, axis=0))
+        features = None if self.features is None else torch.from_numpy(self.features.take(ids, axis=0))
         return TableBatch(torch.from_numpy(ids), inputs, labels, features)

@@ -1,171 +1,194 @@
 """The DataModule for tables of labelled text."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from datamodules.core.describe.statistics import Figures
-from datamodules.core.errors import DataError, require_at_least, require_share
-from datamodules.core.module import CorpusDataModule, Split, Stage
-from datamodules.core.sampling.grouping import GroupedPlan, bucket_boundaries, kmeans_boundaries
-from datamodules.core.sampling.plan import FixedPlan
-from datamodules.core.sources.paths import Paths, expand, without_held_out
-from datamodules.core.storage.cache import Recipe
-from datamodules.core.storage.store import StoreWriter, digest_of
-from datamodules.core.text.tokenizers import WORD, tokenizer_key
-from datamodules.table import transforms, variants
-from datamodules.table.batches import TableGather
-from datamodules.table.figures import table_figures
-from datamodules.table.prepare import StoreOptions, prepare
+import numpy as np
+import pyarrow as pa
 
-_READER_VERSION = 1
-"""Raise this when the same files would give another store."""
-_SPLITS = ("train", "val", "test", "predict")
+from datamodules.core.describe.statistics import Statistics
+from datamodules.core.errors import DataError, require_at_least, require_delimiter, require_share
+from datamodules.core.formats.layout import NamedColumns
+from datamodules.core.formats.reader import read_columns
+from datamodules.core.formats.transforms import Transform
+from datamodules.core.module import CorpusDataModule, Split, Stage
+from datamodules.core.options import Shapes, option
+from datamodules.core.prepare.kept_columns import input_rows
+from datamodules.core.prepare.steps import Step
+from datamodules.core.sampling.grouping import GroupedPlan, bucket_boundaries, kmeans_boundaries
+from datamodules.core.sampling.plan import FixedPlan, Plan
+from datamodules.core.storage.store import Store, StoreWriter
+from datamodules.core.text.choice import TokenizerOption
+from datamodules.core.text.tokenizers import WORD
+from datamodules.table import prepare, rows
+from datamodules.table.batches import TableGather
+from datamodules.table.rows import Schema, TableRows
+from datamodules.table.statistics import is_in_training, table_statistics
+from datamodules.table.variants import VARIANTS
+
+_DEFAULT_BATCH_SIZE = 32
 
 
 @dataclass(kw_only=True, eq=False)
 class TableDataModule(CorpusDataModule):
-    """Classification or regression on one or two text columns of CSV, TSV, JSON lines or Parquet files."""
+    """Classification or regression on one or two text columns of any table."""
 
     variant: Literal["table", "sst2", "banking77", "synthetic"] = "table"
     """table is your own files, and synthetic generates small fake ones."""
     batch_size: int | None = None  # type: ignore[assignment]
     """The most training examples per step, on each rank. Unset: 32, or no limit if max_tokens is set."""
-    max_tokens: int | None = None
+    max_tokens: int | None = option(None, Shapes.NOTHING)
     """The most tokens per step on each rank, counting padding."""
-    train: Paths | None = None
-    """Training files, folders or globs, relative to root."""
-    val: Paths | None = None
-    """Validation files. With none, val_share of the training rows is held out."""
-    test: Paths | None = None
-    """Test files, with or without labels."""
-    predict: Paths | None = None
-    """The files that predict reads. Unset: the test files, or else the validation rows."""
-    text: str | Sequence[str] | None = None
+    text: str | Sequence[str] | None = option(None, Shapes.STORE)
     """The text column, or a pair. Unset: text, or the variant's own."""
-    label: str | None = "label"
+    label: str | None = option("label", Shapes.STORE)
     """The label column, or none. The built-in variants know their own."""
-    task: Literal["classification", "regression"] | None = None
+    task: Literal["classification", "regression"] | None = option(None, Shapes.FITTED)
     """Unset: regression if the labels are numbers and some are not whole."""
-    numeric: Sequence[str] = ()
+    minus_one: Literal["class", "unlabelled"] | None = option(None, Shapes.STORE)
+    """What the label -1 is. Unlabelled rows are left out. Unset: a class, unless that is in doubt."""
+    numeric: Sequence[str] = option((), Shapes.FITTED)
     """Columns of numbers, given to the model as features."""
-    columns: Sequence[str] | None = None
+    keep: Sequence[str] = option((), Shapes.NOTHING)
+    """Columns to copy into the prediction file."""
+    columns: Sequence[str] | None = option(None, Shapes.STORE)
     """The names of all columns, for files with no header."""
-    quoted: bool | None = None
-    """Whether cells may be in CSV quotes. Unset: yes, unless the separator is a tab."""
-    transform: Any = None
+    delimiter: str | None = option(None, Shapes.STORE)
+    """The character between cells. Unset: a comma, a tab, a semicolon or a bar, whichever fits."""
+    quoted: bool | None = option(None, Shapes.STORE)
+    """Whether cells may be in CSV quotes. Unset: yes, and between tabs if a CSV writer wrote them."""
+    transform: Any = option(None, Shapes.STORE)
     """A function, or its import path, from a row's dict to a new one, or to None to leave the row out."""
-    tokenizer: str = WORD
+    transform_version: str | None = option(None, Shapes.STORE)
+    """Change it whenever the transform changes. Unset: the transform runs at every start, to find that out."""
+    tokenizer: TokenizerOption = option(WORD, Shapes.FITTED)
     """word, or a Hugging Face name or folder."""
-    max_length: int = 256
+    max_length: int = option(256, Shapes.STORE)
     """Tokens kept of a row, special tokens included."""
-    min_count: int = 1
+    min_count: int = option(1, Shapes.FITTED)
     """Words seen fewer times in training are unknown."""
-    val_share: float = 0.1
-    """The share of each class that is held out if there is no validation file."""
-    split_seed: int = 0
-    """Decides which rows those are."""
-    grouping: Literal["sorting", "bucket", "kmeans", "none"] = "sorting"
+    val_share: float = option(0.1, Shapes.FITTED)
+    """About this share of the rows is held out if there is no validation file."""
+    split_seed: int = option(0, Shapes.FITTED)
+    """Decides which rows those are, with each row's own content."""
+    grouping: Literal["sorting", "bucket", "kmeans", "none"] = option("sorting", Shapes.ORDER)
     """How training batches are grouped by length."""
-    buckets: int | Sequence[int] = 10
+    buckets: int | Sequence[int] = option(10, Shapes.ORDER)
     """For bucket and kmeans: how many, or the longest length of each but the last."""
 
-    free_options = CorpusDataModule.free_options | {"max_tokens", "transform"}
-    path_options = _SPLITS
+    corpus = "table"
+    variants = VARIANTS
 
-    def __post_init__(self) -> None:
-        transform = self.transform
-        super().__post_init__()
-        self.transform = transform
+    def check_options(self) -> None:
+        super().check_options()
         require_at_least(1, max_tokens=self.max_tokens, max_length=self.max_length, min_count=self.min_count)
         require_share(val_share=self.val_share)
-        if len(self._text) not in (1, 2) or isinstance(self.numeric, str) or isinstance(self.columns, str):
-            raise DataError("text is one column or a list of two, and numeric and columns are lists.")
-        if self._label in (*self._text, *self.numeric):
-            raise DataError(f"The column {self._label!r} cannot be both the label and an input.")
+        require_delimiter(self.delimiter)
+        has_bare_name = any(isinstance(names, str) for names in (self.numeric, self.columns, self.keep))
+        schema = self._schema()
+        if has_bare_name or len(schema.text) not in (1, 2):
+            raise DataError("text is one column or a list of two, and numeric, columns and keep are lists.")
+        if schema.label in (*schema.text, *schema.numeric):
+            raise DataError(f"The column {schema.label!r} cannot be both the label and an input.")
         if self.max_tokens and self.grouping == "none":
             raise DataError("max_tokens needs batches that are grouped by length.")
-
-    def plain_option(self, value: Any) -> Any:
-        """A checkpoint can hold only a transform's name."""
-        return transforms.name_of(value) if callable(value) else super().plain_option(value)
-
-    @property
-    def _text(self) -> list[str]:
-        text = variants.VARIANTS[self.variant].text if self.text is None else self.text
-        return [text] if isinstance(text, str) else list(text)
-
-    @property
-    def _label(self) -> str | None:
-        return variants.VARIANTS[self.variant].label if self.label == "label" else self.label
 
     @property
     def sizes(self) -> dict[str, Any]:
         """The task, the classes' names, the vocabulary's size, and training statistics of the numbers."""
-        return super().sizes | {"tokenizer": self.tokenizer}
+        return super().sizes | {"tokenizer": self.setting("tokenizer")}
 
-    def figures(self, batch: Any) -> Figures:
-        return table_figures(self, batch)
+    # Preparing
 
-    def recipe(self) -> Recipe:
-        tokenizer, inputs = tokenizer_key(self.tokenizer)
-        shared = self.columns, self.quoted, self.tokenizer, self.max_length, self.min_count
-        options = StoreOptions(
-            self._text, self._label, self.task, list(self.numeric), *shared, self.val_share, self.split_seed
-        )
-        root = Path(self.root or "")
-        files = {split: expand(paths, root) for split in _SPLITS if (paths := getattr(self, split))}
-        if self.variant == "table" and "train" not in files:
-            raise DataError("Name your training file with train (--data.train FILE), or choose a variant.")
-        if self.root and "train" not in files:
-            files = variants.find_files(root, self.variant) | files
-        transform = transforms.resolve(self.transform) if isinstance(self.transform, str) else self.transform
-        key = asdict(options) | {"tokenizer": tokenizer, "reader": _READER_VERSION}
-        key["transform"] = transform and digest_of(transforms.fingerprint(transform))
-        key["files"] = {split: [file.form for file in some] for split, some in files.items()}
-
-        def build(writer: StoreWriter, scratch: Path) -> None:
-            own = (
-                files
-                if "train" in files
-                else variants.fetch(self.variant, self.cache / "downloads" / self.variant, scratch) | files
-            )
-            # Predicting on the training file is fine. Validating on it is not.
-            kept, removed = without_held_out(
-                {split: some for split, some in own.items() if split != "predict"}
-            )
-            writer.count("held-out files left out of training", removed)
-            prepare(writer, own | kept, options, transform)
-
-        return Recipe(
-            self.variant if self.variant == "table" else f"table-{self.variant}",
-            key,
-            inputs + [file.path for some in files.values() for file in some],
-            build,
+    def _schema(self) -> Schema:
+        text = self.setting("text")
+        if text is None:
+            text = "text"
+        return Schema(
+            text=[text] if isinstance(text, str) else text,
+            label=self.setting("label"),
+            numeric=list(self.numeric),
+            task=self.task,
+            minus_one=self.minus_one,
         )
 
-    def split(self, stage: Stage) -> Split:
-        gather = TableGather(self.store, self._stored(stage))
-        rows = (
-            (stage != "train" and self.eval_batch_size)
-            or self.batch_size
-            or (None if self.max_tokens else 32)
+    def _columns(self, split: str) -> NamedColumns:
+        schema = self._schema()
+        label = [schema.label] if schema.label else []
+        return NamedColumns(
+            required=[*schema.text, *schema.numeric, *(label if split in ("train", "val") else [])],
+            optional=label if split == "test" else [],
+            lists=label,
+            all_names=self.columns,
+            delimiter=require_delimiter(self.delimiter),
+            quoted=self.quoted,
+            keep_blank_rows=split == "predict" or (split == "test" and self.transform is None),
+            hint="Choose with text and label. If the file has no header, name its columns with columns.",
         )
-        training: dict[str, Any] = (
-            {"shuffle": self.shuffle, "drop_last": self.drop_last, "seed": self.seed}
-            if stage == "train"
-            else {}
-        )
-        if rows and (self.grouping == "none" or rows == 1):
-            return Split(FixedPlan(len(gather.lengths), rows, **training), gather)
-        find = {"bucket": bucket_boundaries, "kmeans": kmeans_boundaries}.get(
-            self.grouping if training else ""
-        )
-        boundaries = find(gather.lengths, self.buckets) if find else None
-        return Split(GroupedPlan(gather.lengths, rows, self.max_tokens, boundaries, **training), gather)
 
-    def _stored(self, stage: Stage) -> str:
-        if stage == "predict":
-            return next(split for split in _SPLITS[::-1] if f"{split}.tokens" in self.store)
-        return self.stored_split(stage, "labels")
+    def transform_for(self, split: str) -> Transform | None:
+        if self.transform is None:
+            return None
+        return Transform(self.transform, self.transform_version, self._columns(split))
+
+    def read_split(self, sources: Sequence[Any], step: Step) -> TableRows:
+        return rows.read_rows(sources, self._columns(step.split), self._schema(), step)
+
+    def held_out_splits(self, sources: Mapping[str, Sequence[Any]]) -> list[str]:
+        return [] if "val" in sources else ["val"]
+
+    def hold_out(self, records: TableRows, splits: Sequence[str], step: Step) -> dict[str, TableRows]:
+        records = rows.with_task(records)
+        return rows.hold_out(records, self.val_share, self.split_seed, step) if splits else {"train": records}
+
+    def fit_state(self, records: TableRows, writer: StoreWriter, step: Step) -> None:
+        prepare.fit(records, self.min_count, writer)
+
+    def encode_split(self, records: TableRows, fitted: Store, writer: StoreWriter, step: Step) -> None:
+        prepare.encode(records, step.split, self.max_length, fitted, writer)
+
+    def count_shared(self, training: Store, held_out: Store) -> int:
+        return int(is_in_training(training, held_out).sum())
+
+    # Batches
+
+    def examples(self, store: Store, stage: Stage) -> Split:
+        gather = TableGather(store, pad=self.fitted_state.meta["special"]["tokens"]["pad"])
+        return Split(self._plan(stage, gather.lengths), gather)
+
+    def _plan(self, stage: Stage, lengths: np.ndarray) -> Plan:
+        batch_size = self.batch_size if stage == "train" else self.eval_batch_size or self.batch_size
+        if batch_size is None and not self.max_tokens:
+            batch_size = _DEFAULT_BATCH_SIZE
+        order: dict[str, Any] = {}
+        if stage == "train":
+            order = {"shuffle": self.shuffle, "drop_last": self.drop_last, "seed": self.seed}
+        if self.grouping == "none" or batch_size == 1 or not len(lengths):
+            return FixedPlan(len(lengths), batch_size or 1, **order)
+        boundaries = None
+        if stage == "train" and self.grouping != "sorting":
+            find_boundaries = bucket_boundaries if self.grouping == "bucket" else kmeans_boundaries
+            boundaries = find_boundaries(lengths, self.buckets)
+        return GroupedPlan(lengths, batch_size, self.max_tokens, boundaries, **order)
+
+    def rows_to_predict(self) -> pa.Table:
+        split = self.split_for("predict")
+        store = self.store(split)
+        example_count = len(store.ragged("tokens"))
+        example_rows = store.array("input_row") if "input_row" in store else np.arange(example_count)
+        total = store.meta.get("input_rows", example_count)
+        origin = self.origin_of(split)
+        wanted = replace(
+            self._columns(origin),
+            required=self.keep,
+            optional=(),
+            lists=self.keep,
+            verbatim=True,
+            hint="Choose with keep.",
+        )
+        blocks = (cells for source in self.raw_sources(origin) for cells in read_columns(source, wanted))
+        return input_rows(blocks, self.keep, example_rows, total, is_hold_out=origin != split)
+
+    def statistics(self, batch: Any) -> Statistics:
+        return table_statistics(self.fitted_state, self.stores_at_hand(), self.report, batch)

@@ -1,171 +1,97 @@
-"""Turns tables into a store. Each split has `tokens`, and may have `types`, `labels` and `features`."""
+"""Fits and encodes a table's rows.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import accumulate
+A split's store has `tokens`, and may have `types`, `labels` and `features`. Beside training, `input_row` has
+the number of each example's row in the files.
+"""
+
 from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
 
 from datamodules.core.errors import DataError
-from datamodules.core.sampling.randomness import derive_key, random_bits
-from datamodules.core.sources.files import RawFile
-from datamodules.core.sources.paths import Files
 from datamodules.core.storage.ragged import Ragged
-from datamodules.core.storage.store import StoreWriter
-from datamodules.core.text.huggingface import HuggingFaceTokenizer
-from datamodules.core.text.tokenizers import Pieces, Tokenizer, make_tokenizer
-from datamodules.core.threads import cores, map_ahead
-from datamodules.table.margins import refuse_units_and_totals
-from datamodules.table.reader import Cells, Reader, Transform
-from datamodules.table.values import Classes, is_fractional, read_numbers
-
-Splits = dict[str, list[Cells]]
+from datamodules.core.storage.store import Store, StoreWriter
+from datamodules.core.text.vocabulary import Vocabulary
+from datamodules.table.labels import Classes, is_minus_one
+from datamodules.table.numbers import read_numbers
+from datamodules.table.rows import TableRows, has_labels
 
 
-@dataclass(frozen=True)
-class StoreOptions:
-    """The options that shape the store."""
-
-    text: list[str]
-    label: str | None
-    task: str | None
-    numeric: list[str]
-    columns: Sequence[str] | None
-    quoted: bool | None
-    tokenizer: str
-    max_length: int
-    min_count: int
-    val_share: float
-    split_seed: int
-
-
-def prepare(writer: StoreWriter, files: Files, options: StoreOptions, transform: Transform | None) -> None:
-    splits, label = _read(writer, files, options, transform), options.label
-    task = label and (
-        options.task or ("regression" if is_fractional(splits["train"], label) else "classification")
-    )
-    classes = Classes(splits["train"], label) if label and task == "classification" else None
-
-    def labels(blocks: list[Cells]) -> np.ndarray:
-        return np.concatenate([classes.encode(c) if classes else read_numbers(c, str(label)) for c in blocks])
-
-    if "val" not in splits:
-        strata = labels(splits["train"]) if label else np.zeros(sum(len(c.lines) for c in splits["train"]))
-        held = _hold_out(strata, classes is not None, options, files["train"][0])
-        splits |= {"val": _where(splits["train"], held), "train": _where(splits["train"], ~held)}
-        writer.count("training rows held out for validation", held.sum())
-
-    sizes: dict[str, Any] = {"task": task, "classes": classes.names if classes else []}
-    if classes:
+def fit(rows: TableRows, min_count: int, writer: StoreWriter) -> None:
+    schema = rows.schema
+    sizes: dict[str, Any] = {"task": schema.task, "classes": []}
+    if schema.label and schema.task == "classification":
+        classes = Classes.fit(rows.blocks, schema.label)
+        sizes["classes"] = classes.names
         writer.append_strings("vocabulary.classes", classes.names)
         writer.count("labels read as another spelling of the same class", classes.respelt)
-    for split, blocks in splits.items():
-        arrays = {}
-        if label and (split in ("train", "val") or (split == "test" and _has_labels(blocks, label))):
-            arrays["labels"] = labels(blocks)
-        if options.numeric:
-            columns = [
-                np.stack([read_numbers(cells, name) for name in options.numeric], 1) for cells in blocks
-            ]
-            arrays["features"] = np.concatenate(columns)
-        for name, array in arrays.items():
-            writer.append(f"{split}.{name}", array)
-            if split == "train" and array.dtype.kind == "f":  # what a model needs to standardise them
-                spread = array.std(0, dtype=np.float64)
-                sizes[name] = {
-                    "mean": array.mean(0, np.float64).tolist(),
-                    "std": np.where(spread, spread, 1).tolist(),
-                }
-    writer.meta["sizes"] = sizes | {"vocabulary": _write_tokens(writer, splits, options)}
+    elif schema.label:
+        sizes["labels"] = _mean_and_deviation(_targets(rows, schema.label))
+    if schema.numeric:
+        is_empty = np.isnan(rows.features).all(axis=0)
+        if is_empty.any():
+            name = schema.numeric[is_empty.argmax()]
+            raise DataError(f"{rows.blocks[0].source}: {name} is missing in every training row.")
+        sizes["features"] = _mean_and_deviation(rows.features)
+
+    counts = (pieces.counts() for columns in rows.pieces for pieces in columns)
+    vocabulary = rows.tokenizer.fit(counts, min_count)
+    vocabulary.save(writer)
+    writer.meta["sizes"] = sizes | {"vocabulary": vocabulary.size}
 
 
-def _read(writer: StoreWriter, files: Files, options: StoreOptions, transform: Transform | None) -> Splits:
-    splits: Splits = {}
-    label = [options.label] if options.label else []
-    for split, sources in files.items():
-        needed = label if split in ("train", "val") else []
-        required, optional = [*options.text, *options.numeric, *needed], label if split == "test" else []
-        reader = Reader(required, optional, options.columns, options.quoted, transform, writer.count)
-        splits[split] = []
-        for file in sources:
-            if not (blocks := list(reader.read(file))):
-                raise DataError(f"{file} has no rows.")
-            if options.label and all(options.label in cells.columns for cells in blocks):
-                refuse_units_and_totals(blocks, options.text[0], options.label)
-            splits[split] += blocks
-    return splits
+def _targets(rows: TableRows, label: str) -> np.ndarray:
+    return np.concatenate([np.empty(0, np.float32), *(read_numbers(cells, label) for cells in rows.blocks)])
 
 
-def _has_labels(blocks: Sequence[Cells], label: str) -> bool:
-    """A test split has labels in all rows, or in none."""
-    filled = [label in c.columns and pc.any(pc.not_equal(c.columns[label], "")).as_py() for c in blocks]
-    if any(filled) and not all(filled):
-        raise blocks[filled.index(False)].error(0, f"there is no {label!r}, though other test rows have one.")
-    return all(filled)
+def _mean_and_deviation(values: np.ndarray) -> dict[str, Any]:
+    """What a model needs to standardise them."""
+    values = values.astype(np.float64)
+    deviation = np.nanstd(values, axis=0)
+    return {"mean": np.nanmean(values, axis=0).tolist(), "std": np.where(deviation, deviation, 1).tolist()}
 
 
-def _hold_out(strata: np.ndarray, classes: bool, options: StoreOptions, file: RawFile) -> np.ndarray:
-    """Take rows at even steps along the labels, and at random among equal ones. Each class keeps a row."""
-    order = np.lexsort((random_bits(derive_key("split", options.split_seed), np.arange(len(strata))), strata))
-    turn = derive_key("turn", options.split_seed) / 2**64
-    chosen = np.diff(np.floor(np.arange(len(strata) + 1) * options.val_share + turn)) > 0
-    if classes:
-        firsts = np.flatnonzero(np.diff(strata[order], prepend=-1))
-        chosen[firsts[np.logical_and.reduceat(chosen, firsts)]] = False
-    if chosen.all() or not chosen.any():
-        raise DataError(
-            f"{file}: a share of {options.val_share} cannot be held out of these {len(strata)} rows. Give a "
-            "validation file or another val_share. With mostly unique labels, try task='regression'."
-        )
-    return chosen[np.argsort(order)]
+def encode(rows: TableRows, split: str, max_length: int, fitted: Store, writer: StoreWriter) -> None:
+    labels = _labels(rows, split, fitted.meta["sizes"])
+    if labels is not None:
+        writer.append("labels", labels)
+    writer.meta["unlabelled"] = labels is None and split == "test"
+    if rows.schema.numeric:
+        is_missing = np.isnan(rows.features)
+        means = np.array(fitted.meta["sizes"]["features"]["mean"], np.float32)
+        writer.append("features", np.where(is_missing, means, rows.features))
+        writer.count(f"{split} numbers that are missing, given the training mean", is_missing.sum())
+    _encode_texts(rows, split, max_length, Vocabulary.load(fitted), writer)
+    if split != "train":
+        writer.append("input_row", np.flatnonzero(rows.is_example))
+        writer.meta["input_rows"] = len(rows.is_example)
 
 
-def _where(blocks: Sequence[Cells], keep: np.ndarray) -> list[Cells]:
-    masks = np.split(keep, list(accumulate(len(cells.lines) for cells in blocks))[:-1])
-    return [cells.where(mask) for cells, mask in zip(blocks, masks, strict=True) if mask.any()]
+def _labels(rows: TableRows, split: str, sizes: dict[str, Any]) -> np.ndarray | None:
+    label = rows.schema.label
+    if label is None or sizes["task"] is None or not has_labels(rows, split):
+        return None
+    classes = Classes(sizes["classes"])
+    if split == "test" and not classes.has_minus_one:
+        are_hidden = all(is_minus_one(cells, label).all() for cells in rows.blocks)
+        if are_hidden:
+            return None
+    if sizes["task"] == "regression":
+        return _targets(rows, label)
+    return np.concatenate([np.empty(0, np.int64), *(classes.encode(cells, label) for cells in rows.blocks)])
 
 
-def _write_tokens(writer: StoreWriter, splits: Splits, options: StoreOptions) -> int:
-    tokenizer = make_tokenizer(options.tokenizer, options.min_count)
-
-    def split_texts(cells: Cells) -> list[Pieces]:
-        return [tokenizer.split(cells.columns[name]) for name in options.text]
-
-    for split in ["train", *(split for split in splits if split != "train")]:
-        if isinstance(tokenizer, HuggingFaceTokenizer):
-            texts = ([cells.columns[name] for name in options.text] for cells in splits[split])
-            encoded = (part for columns in texts for part in tokenizer.truncated(columns, options.max_length))
-        else:
-            pieces = list(map_ahead(split_texts, splits[split], cores(), cores()))
-            if split == "train":
-                tokenizer.fit(column for block in pieces for column in block)
-            encoded = (_joined(tokenizer, block, options.max_length) for block in pieces)
-        for tokens, types, cut in encoded:
-            writer.append_ragged(f"{split}.tokens", tokens)
+def _encode_texts(rows: TableRows, split: str, limit: int, vocabulary: Vocabulary, writer: StoreWriter) -> None:
+    for cells, pieces in zip(rows.blocks, rows.pieces, strict=True):
+        texts = rows.texts(cells)
+        for tokens, types, rows_cut in rows.tokenizer.truncated(texts, pieces, vocabulary, limit):
+            writer.append_ragged("tokens", tokens)
             if types is not None:
-                writer.append(f"{split}.types", types)
-            writer.count(f"{split} rows cut to max_length", cut)
-            writer.count(
-                f"{split} tokens outside the vocabulary", np.count_nonzero(tokens.values == tokenizer.unknown)
-            )
-        empty = sum(np.count_nonzero(pc.equal(c.columns[options.text[0]], "")) for c in splits[split])
-        writer.count(f"{split} rows with an empty text, which are kept", empty)
-    writer.append_strings("vocabulary.tokens", tokenizer.symbols)
-    writer.meta["pad"] = tokenizer.pad
-    return len(tokenizer.symbols)
-
-
-def _joined(
-    tokenizer: Tokenizer, columns: Sequence[Pieces], limit: int
-) -> tuple[Ragged, np.ndarray | None, int]:
-    """One or two texts a row as one run of words, and which text each is from. The longer is cut first."""
-    first, second = tokenizer.encode(columns[0]), tokenizer.encode(columns[-1])
-    lengths = np.stack([first.lengths, second.lengths * (len(columns) > 1)], 1)
-    kept = np.minimum(lengths, np.maximum(limit - lengths[:, ::-1], [(limit + 1) // 2, limit // 2]))
-    starts = np.stack([first.offsets[:-1], second.offsets[:-1] + len(first.values)], 1)
-    places = Ragged.ranges(starts.ravel(), kept.ravel())
-    tokens = Ragged(np.concatenate([first.values, second.values])[places.values], places.offsets[::2])
-    types = (places.values >= len(first.values)).astype(np.uint8) if len(columns) > 1 else None
-    return tokens, types, int(np.count_nonzero(lengths.sum(1) > limit))
+                writer.append("types", types)
+            writer.count(f"{split} rows cut to max_length", rows_cut)
+            unknown = np.count_nonzero(tokens.values == vocabulary.unknown)
+            writer.count(f"{split} tokens outside the vocabulary", unknown)
+        writer.count(f"{split} rows with an empty text, which are kept", np.count_nonzero(pc.equal(texts[0], "")))
+    if not rows.blocks:
+        writer.append_ragged("tokens", Ragged(np.empty(0, np.uint8), np.zeros(1, np.int64)))

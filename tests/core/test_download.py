@@ -6,7 +6,7 @@ import pytest
 
 from datamodules import DataError
 from datamodules.core.sources import download as downloads
-from datamodules.core.sources.download import Source, download
+from datamodules.core.sources.download import Download, download
 from tests.server import serve
 
 CONTENT = bytes(range(250)) * 2000
@@ -21,7 +21,7 @@ def server(monkeypatch):
 
 def source(server, *behaviours, size=500_000):
     urls = tuple(f"{server.url}/{behaviour}/file.zip" for behaviour in behaviours)
-    return Source("file.zip", urls, size, f"sha256:{hashlib.sha256(CONTENT).hexdigest()}", "the terms page")
+    return Download("file.zip", urls, size, f"sha256:{hashlib.sha256(CONTENT).hexdigest()}", "the terms page")
 
 
 def kept(folder):

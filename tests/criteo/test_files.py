@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from datamodules import CriteoDataModule, DataError
 from datamodules.core.formats.numerals import Spans, read_hex, read_integers
 from datamodules.core.prepare import chunks
-from datamodules.core.sources.download import Source
+from datamodules.core.sources.download import Download
 from datamodules.criteo import sources
 from tests.criteo.files import assert_same, everything, read_plainly, table, tsv, write_generated
 from tests.server import serve
@@ -117,7 +117,7 @@ def test_gzip_parquet_and_tar_give_the_same_rows(rows, tmp_path):
 def test_kaggle_is_downloaded(rows, tmp_path, monkeypatch):
     content = tar(tmp_path / "clean", "dac.tar.gz").read_bytes()
     with serve({"dac.tar.gz": content}) as server:
-        source = Source("dac.tar.gz", (f"{server.url}/good/dac.tar.gz",), len(content))
+        source = Download("dac.tar.gz", (f"{server.url}/good/dac.tar.gz",), len(content))
         monkeypatch.setitem(sources.ARCHIVES, "kaggle", source)
         assert_same(read(None), read_plainly(rows, 60))
 

@@ -14,7 +14,7 @@ import pytest
 from datamodules import DataError
 from datamodules import LanguageModelDataModule as Text
 from datamodules.core.sources import files as raw_files
-from datamodules.core.sources.download import Source
+from datamodules.core.sources.download import Download
 from datamodules.core.text.huggingface import HuggingFaceTokenizer, load_pretrained
 from datamodules.lm import prepare, reader, variants
 from tests.helpers import run_python
@@ -269,7 +269,7 @@ def test_wikitext_falls_back_to_parquet_and_restores_its_blank_lines(monkeypatch
         for s in ("train", "validation", "test")
     }
     with serve(shards) as server:
-        source = Source("wikitext-2-v1.zip", (f"{server.url}/403/zip",))
+        source = Download("wikitext-2-v1.zip", (f"{server.url}/403/zip",))
         monkeypatch.setitem(
             variants.VARIANTS, "wikitext2", replace(variants.VARIANTS["wikitext2"], sources=(source,))
         )

@@ -11,7 +11,7 @@ import pytest
 
 from datamodules import DataError, MindDataModule
 from datamodules.core.sources import files as raw_files
-from datamodules.core.sources.download import Source
+from datamodules.core.sources.download import Download
 from datamodules.mind import sources
 from tests.helpers import digest
 from tests.mind.files import DEV, NEWS, TRAIN, names, tsv, write_by_hand, write_generated
@@ -59,7 +59,7 @@ def test_a_download_is_prepared_and_then_no_longer_needed(clean, tmp_path, monke
     zips = {split: pack(clean / split, tmp_path / f"{split}.zip").read_bytes() for split in ("train", "dev")}
     with serve(zips) as server:
         published = {
-            split: Source(
+            split: Download(
                 split, (f"{server.url}/good/{split}",), len(data), f"md5:{hashlib.md5(data).hexdigest()}"
             )
             for split, data in zips.items()

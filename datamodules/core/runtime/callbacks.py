@@ -9,7 +9,7 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from datamodules.core.console import say
-from datamodules.core.module import CorpusDataModule
+from datamodules.core.runtime.loader import Loader
 from datamodules.core.runtime import fit_loop
 from datamodules.core.runtime.seeding import seed_globally
 from datamodules.core.sampling.randomness import derive_key
@@ -68,7 +68,9 @@ class ExactResume(Callback):
         dataloader_idx: int = 0,
     ) -> None:
         # A vote needs the same number of batches on every rank, which only our loaders promise.
-        if isinstance(getattr(trainer, "datamodule", None), CorpusDataModule) and not trainer.sanity_checking:
+        loaders = trainer.val_dataloaders
+        loaders = loaders if isinstance(loaders, list | tuple) else [loaders]
+        if all(isinstance(loader, Loader) for loader in loaders) and not trainer.sanity_checking:
             self._stop_if_signalled(trainer)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

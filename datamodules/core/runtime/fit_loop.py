@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.loops.fetchers import _DataFetcher
 from lightning.pytorch.plugins.environments import SLURMEnvironment
 
 
@@ -38,6 +39,20 @@ def is_fetching(trainer: Trainer) -> bool:
     """Whether the caller is the fit loop reading its training data, and not a user's own `for` loop."""
     fetcher = trainer.fit_loop._data_fetcher
     return fetcher is not None and any(caller is fetcher for caller in _callers())
+
+
+def is_feeding_a_model() -> bool:
+    """Whether the caller is any of the Trainer's loops reading its data, and not a user's own `for` loop."""
+    return any(isinstance(caller, _DataFetcher) for caller in _callers())
+
+
+def checkpoint_to_restore() -> Any:
+    """The `ckpt_path` of the running Trainer. Lightning prepares the data before it tells of that."""
+    frame: Any = sys._getframe()
+    while frame := frame.f_back:
+        if frame.f_code is Trainer._run.__code__:
+            return frame.f_locals.get("ckpt_path")
+    return None
 
 
 def follow(trainer: Trainer) -> None:

@@ -18,6 +18,7 @@ from lightning_utilities.core.apply_func import apply_to_collection
 
 from datamodules.core.errors import DataError, changes
 from datamodules.core.runtime import fit_loop
+from datamodules.core.runtime.vocabulary_check import FittedLink
 from datamodules.core.sampling.plan import Plan, Shard, require_trainable
 from datamodules.core.threads import map_ahead
 
@@ -60,7 +61,8 @@ class Loader(Generic[Batch]):
     """This rank's batches, the same on every pass.
 
     `prefetch` is the number of batches that a thread builds ahead. By default there is a thread only for a
-    GPU, where it also pins the batches. With `sharded=False` every rank gets every example.
+    GPU, where it also pins the batches. With `sharded=False` every rank gets every example. `fitted` says
+    what the ids in the batches mean.
     """
 
     threads = 1
@@ -74,8 +76,10 @@ class Loader(Generic[Batch]):
         *,
         prefetch: int | None = None,
         sharded: bool = True,
+        fitted: FittedLink | None = None,
     ) -> None:
         self.plan = plan
+        self.fitted = fitted
         self.gather = gather
         self.prefetch = prefetch
         self.sharded = sharded and not (isinstance(gather, PerRank) and gather.same_rows)
@@ -95,7 +99,11 @@ class Loader(Generic[Batch]):
         return current_shard() if self.sharded else Shard()
 
     def _batches(self, plan: Plan, epoch: int, start: int) -> Generator[Batch, None, None]:
-        steps, gpu = plan.batches(epoch, self._shard(), start), _gpu()
+        trainer = fit_loop.running_trainer()
+        if self.fitted and trainer and fit_loop.is_feeding_a_model():
+            self.fitted.require_fitting(trainer.lightning_module)
+        steps = plan.batches(epoch, self._shard(), start)
+        gpu = _gpu()
         gather = self.gather.gather_for(current_shard()) if isinstance(self.gather, PerRank) else self.gather
 
         def build(ids: np.ndarray) -> Batch:
@@ -108,7 +116,7 @@ class Loader(Generic[Batch]):
         ahead = self.prefetch if self.prefetch is not None else _GPU_PREFETCH if gpu else 0
         if ahead:
             yield from map_ahead(build, steps, self.threads, ahead)
-        elif self.bursts and self.prefetch is None and fit_loop.running_trainer():
+        elif self.bursts and self.prefetch is None and trainer:
             yield from _in_bursts(map(build, steps))
         else:
             yield from map(build, steps)
@@ -148,8 +156,9 @@ class TrainLoader(Loader[Batch]):
         sharded: bool = True,
         identity: Mapping[str, Any] | None = None,
         cursor: Cursor | None = None,
+        fitted: FittedLink | None = None,
     ) -> None:
-        super().__init__(plan, gather, prefetch=prefetch, sharded=sharded)
+        super().__init__(plan, gather, prefetch=prefetch, sharded=sharded, fitted=fitted)
         self.identity = dict(identity or {})
         self.cursor = cursor or Cursor()
         self._followed: tuple[weakref.ref[Trainer], Shard] | None = None
@@ -166,6 +175,8 @@ class TrainLoader(Loader[Batch]):
         trainer = fit_loop.running_trainer()
         if trainer and fit_loop.is_fetching(trainer):
             fit_loop.follow(trainer)
+            if self.fitted:
+                self.fitted.keep_in_checkpoints(trainer)
             self._followed = weakref.ref(trainer), self._shard()
         return self._pass()
 
@@ -180,10 +191,17 @@ class TrainLoader(Loader[Batch]):
             (epoch, step), shard = fit_loop.resume_position(trainer), self._followed[1]
         else:
             epoch, step, shard = self.cursor.epoch, self.cursor.step, self._shard()
-        return {"epoch": epoch, "step": step, "plan": self._identity(shard)}
+        state = {"epoch": epoch, "step": step, "plan": self._identity(shard)}
+        return state | {"vocabulary_digest": self.fitted.vocabulary_digest} if self.fitted else state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        if state["step"] and (changed := changes(state["plan"], self._identity(self._shard()))):
+        if self.fitted and "vocabulary_digest" in state:
+            self.fitted.require_digest([state["vocabulary_digest"]], "The checkpoint")
+        identity = self._identity(self._shard())
+        # What only one side lists is an option of another release, or follows from one that both list.
+        saved = {name: value for name, value in state["plan"].items() if name in identity}
+        changed = changes(saved, {name: identity[name] for name in saved})
+        if state["step"] and changed:
             raise DataError(
                 f"Cannot resume at step {state['step']} of epoch {state['epoch']}: {changed}. "
                 "Restore the old values, or resume from the end of an epoch."

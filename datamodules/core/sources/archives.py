@@ -1,69 +1,126 @@
-"""Opens gzip, zip and tar streams, and refuses those that unpack to far more than any corpus does."""
+"""Opens compressed streams, zips and tars, and refuses those that unpack to far more than any corpus does."""
 
+import bz2
 import gzip
+import io
+import lzma
 import tarfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from io import BufferedReader
-from pathlib import Path
 from typing import IO, Any
+
+import pyarrow as pa
 
 from datamodules.core.errors import DataError
 
-MAX_RATIO, FREE_BYTES = 200, 32 << 20
-"""A file may unpack to this many times its packed size, and this much more. Text packs 3 to 20 times."""
+MAX_RATIO = 200
+FREE_BYTES = 32 << 20
+"""A file may unpack to MAX_RATIO times its packed size, and this much more. Text packs 3 to 20 times."""
 
 
-def is_tar(path: Path) -> bool:
-    return path.name.lower().endswith((".tar", ".tar.gz", ".tgz"))
+def _open_zstd(stream: IO[bytes]) -> Any:
+    return pa.CompressedInputStream(pa.PythonFile(stream, mode="r"), "zstd")
 
 
-def _require_ratio(disk: IO[bytes], unpacked: int, packed: int) -> None:
+CODECS: dict[str, Callable[[Any], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": _open_zstd,
+    ".zstd": _open_zstd,
+}
+
+
+def codec_of(name: str) -> str:
+    """The ending that says how a file is compressed. Empty if it is not."""
+    return next((ending for ending in CODECS if name.lower().endswith(ending)), "")
+
+
+def plain_name(name: str) -> str:
+    """In lower case, and without the codec's ending."""
+    return name.lower().removesuffix(codec_of(name))
+
+
+def is_tar(name: str) -> bool:
+    return plain_name(name).endswith((".tar", ".tgz"))
+
+
+def is_zip(name: str) -> bool:
+    return name.lower().endswith(".zip")
+
+
+def require_ratio(file: object, unpacked: int, packed: int) -> None:
     if unpacked > FREE_BYTES + MAX_RATIO * packed:
         raise DataError(
-            f"{disk.name} unpacks to over {MAX_RATIO} times its size, which is the limit. "
+            f"{file} unpacks to over {MAX_RATIO} times its size, which is the limit. "
             "If it really holds a corpus, unpack it yourself."
         )
 
 
-class Gunzip(gzip.GzipFile):
-    """`disk` is the outermost file that `stream` comes from."""
+class _CountedStream(io.RawIOBase):
+    """Tells `check` how much has been read so far."""
 
-    def __init__(self, stream: IO[bytes], disk: IO[bytes]) -> None:
-        super().__init__(fileobj=stream, mode="rb")
-        self.disk = disk
+    def __init__(self, stream: Any, check: Callable[[int], None]) -> None:
+        self.stream = stream
+        self.check = check
+        self.position = 0
 
-    def read(self, size: int | None = -1) -> bytes:
-        data = super().read(size)
-        _require_ratio(self.disk, self.tell(), self.disk.tell())
-        return data
+    def readable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self.position
+
+    def readinto(self, buffer: Any) -> int:
+        count = self.stream.readinto(memoryview(buffer)[: 1 << 20])
+        self.position += count
+        self.check(self.position)
+        return count
+
+
+def buffered(stream: Any, check: Callable[[int], None] = lambda _: None) -> IO[bytes]:
+    """A stream that can read lines and tell its position, from any that can read."""
+    return io.BufferedReader(_CountedStream(stream, check), 1 << 16)
+
+
+def decompressed(stream: IO[bytes], codec: str, file: object, outermost: IO[bytes]) -> IO[bytes]:
+    """`outermost` is the stream of the file on the disk, from which `stream` comes."""
+
+    def check(unpacked: int) -> None:
+        require_ratio(file, unpacked, outermost.tell())
+
+    return buffered(CODECS[codec](stream), check)
 
 
 @contextmanager
-def zip_member(stream: IO[bytes], name: str, disk: IO[bytes]) -> Iterator[IO[bytes]]:
+def zip_member(stream: IO[bytes], name: str, file: object, packed_size: int) -> Iterator[IO[bytes]]:
     with zipfile.ZipFile(stream) as archive, archive.open(name) as member:
-        entry, whole = archive.getinfo(name), Path(disk.name).stat().st_size
-        _require_ratio(disk, entry.file_size, min(entry.compress_size, whole))
+        entry = archive.getinfo(name)
+        require_ratio(file, entry.file_size, min(entry.compress_size, packed_size))
         yield member
 
 
 class Tar:
     """A plain or gzipped tar, read from its start."""
 
-    def __init__(self, disk: BufferedReader) -> None:
-        self.disk, self.path = disk, Path(disk.name)
-        self.stream: Any = Gunzip(disk, disk) if disk.peek(2).startswith(b"\x1f\x8b") else disk
+    def __init__(self, stream: IO[bytes], file: object, packed_size: int) -> None:
+        self.file = file
+        self.packed_size = packed_size
+        self.is_gzipped = stream.read(2) == b"\x1f\x8b"
+        stream.seek(0)
+        self.stream: Any = gzip.open(stream) if self.is_gzipped else stream  # noqa: SIM115
         self.archive = tarfile.TarFile(fileobj=self.stream)
 
     def files(self) -> Iterator[tarfile.TarInfo]:
-        total, packed = 0, self.path.stat().st_size
+        total = 0
         for item in self.archive:
-            _require_ratio(self.disk, total := total + item.size, packed)
+            total += item.size
+            require_ratio(self.file, total, self.packed_size)
             if item.isfile():
                 yield item
 
     def verify(self) -> None:
         """Read on to the very end, because gzip checks its content only there."""
-        while self.stream is not self.disk and self.stream.read(1 << 20):
-            pass
+        while self.is_gzipped and self.stream.read(1 << 20):
+            require_ratio(self.file, self.stream.tell(), self.packed_size)

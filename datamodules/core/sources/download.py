@@ -31,6 +31,8 @@ class Source:
     checksum: str | None = None
     """`<algorithm>:<hex digest>`"""
     terms: str | None = None
+    split: str | None = None
+    """The one split that it holds, if each has a file of its own. Then only those in use are fetched."""
 
 
 class _WrongAnswer(Exception):

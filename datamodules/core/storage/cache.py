@@ -1,36 +1,22 @@
-"""The cache folder: finds the store for a recipe, and builds it once if there is none."""
+"""The cache folder: finds the store for a key, and builds it once if there is none."""
 
+import errno
 import os
 import shutil
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import platformdirs
-import xxhash
 from filelock import FileLock, Timeout
 
-from datamodules.core.console import progress, say
+from datamodules.core.console import say
 from datamodules.core.errors import DataError
 from datamodules.core.storage.store import DamagedStore, Store, StoreWriter, digest_of, writing
 
-_CLOCK_TICK = 0.02
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """How to make one store, and all that its content depends on."""
-
-    name: str
-    options: Mapping[str, Any]
-    """JSON values. Downloaded inputs count through their checksums here, so a warm store needs none."""
-    inputs: Sequence[Path]
-    """The user's own files. Their content counts, and their place does not."""
-    build: Callable[[StoreWriter, Path], None]
-    """Also gets a scratch folder, which outlives a failure and is removed once the store is finished."""
+_DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 
 def cache_folder(chosen: str | Path | None) -> Path:
@@ -47,50 +33,36 @@ def scratch_folder(cache: Path, name: str) -> Path:
 def exclusive(target: Path) -> Iterator[None]:
     """Be the only process that writes `target`. The lock ends with the process, however that ends."""
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(f"{target}.lock")
-        try:
-            lock.acquire(timeout=1)
-        except Timeout:
-            say(f"Waiting for another process to finish {target}")
-            lock.acquire()
-        try:
-            yield
-        finally:
-            lock.release()
+        lock = _acquire(target)
     except OSError as error:
-        raise DataError(
-            f"Could not write in {target.parent.parent}: {error}. "
-            "Set cache_dir or DATAMODULES_CACHE to a writable folder with free space."
-        ) from error
-
-
-def open_or_build(recipe: Recipe, cache: Path) -> Store:
-    stamps = [stamp(path) for path in recipe.inputs]
-    key = {"options": recipe.options, "inputs": [_content_digest(path, cache) for path in recipe.inputs]}
-    folder = cache / "stores" / f"{recipe.name}-{digest_of(key)}"
+        raise _cannot_write(target, error) from error
     try:
-        return Store(folder)
-    except DamagedStore as damage:
-        if folder.exists():
-            say(f"Building the store again: {damage}")
-    # Stores of one name share a lock and a scratch folder, so finished work outlives a mended input file.
-    scratch = scratch_folder(cache, recipe.name)
-    with exclusive(scratch):
-        with suppress(DamagedStore):
-            return Store(folder)
-        say(f"Preparing {recipe.name} in {folder}")
-        scratch.mkdir(exist_ok=True)
-        for stale in folder.parent.glob(f"{recipe.name}-{'?' * 16}.*.partial"):
-            shutil.rmtree(stale, ignore_errors=True)
-        shutil.rmtree(folder, ignore_errors=True)
-        with writing(folder, key, durable=True) as writer:
-            recipe.build(writer, scratch)
-            for path, before in zip(recipe.inputs, stamps, strict=True):
-                if stamp(path) != before:
-                    raise DataError(f"{path} changed while it was being read. Run again.")
-        shutil.rmtree(scratch, ignore_errors=True)
-    return Store(folder)
+        yield
+    except OSError as error:
+        closed_to_us = error.errno == errno.EACCES and str(target.parent.parent) in str(error.filename)
+        if closed_to_us or error.errno in _DISK_FAULTS:
+            raise _cannot_write(target, error) from error
+        raise
+    finally:
+        lock.release()
+
+
+def _acquire(target: Path) -> FileLock:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(f"{target}.lock")
+    try:
+        lock.acquire(timeout=1)
+    except Timeout:
+        say(f"Waiting for another process to finish {target}")
+        lock.acquire()
+    return lock
+
+
+def _cannot_write(target: Path, error: OSError) -> DataError:
+    return DataError(
+        f"Could not write in {target.parent.parent}: {error}. "
+        "Set cache_dir or DATAMODULES_CACHE to a writable folder with free space."
+    )
 
 
 def stamp(path: Path) -> list[int]:
@@ -102,24 +74,61 @@ def stamp(path: Path) -> list[int]:
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
 
 
-def _content_digest(path: Path, cache: Path) -> str:
-    """The digest of a file's bytes, remembered for as long as its stamp stays the same."""
-    memo = cache / "digests" / digest_of([str(path.resolve()), stamp(path)])
+def remember(cache: Path, question: Any, answer: Callable[[], str]) -> str:
+    """What `answer` gave the last time that `question`, a JSON value, was asked. Or else what it gives now."""
+    memo = cache / "digests" / digest_of(question)
     with suppress(OSError):
-        if len(digest := memo.read_text(errors="replace")) == 32:
-            return digest
-    if abs(time.time() - path.stat().st_ctime) < _CLOCK_TICK:
-        time.sleep(_CLOCK_TICK)  # an edit within the same tick would leave the stamp as it is
-    try:
-        with path.open("rb") as file, progress(f"checking {path.name}", path.stat().st_size) as bar:
-            content = xxhash.xxh3_128()
-            while data := file.read(1 << 18):
-                content.update(data)
-                bar.update(len(data))
-        digest = content.hexdigest()
-    except OSError as error:
-        raise DataError(f"Could not read {path}: {error.strerror}.") from error
+        if known := memo.read_text(errors="replace"):
+            return known
+    found = answer()
     with suppress(OSError):  # the cache may be read-only
         memo.parent.mkdir(parents=True, exist_ok=True)
-        memo.write_text(digest)
-    return digest
+        partial = memo.with_suffix(f".{uuid4().hex[:8]}")
+        partial.write_text(found)
+        partial.replace(memo)
+    return found
+
+
+def open_checked(folder: Path, cache: Path, just_built: bool = False) -> Store:
+    """Open a store. If its files have been touched since they were last checked, read them through."""
+    store = Store.open(folder)
+    stamps = [stamp(array.place) for array in store.arrays.values() if isinstance(array.place, Path)]
+
+    def check() -> str:
+        if not just_built:
+            store.verify()
+        return "intact"
+
+    # The verdict on a read-only cache is kept in the user's own, or every start would read the store.
+    memos = cache if os.access(cache, os.W_OK) else Path(platformdirs.user_cache_dir("datamodules"))
+    remember(memos, [str(folder), stamps], check)
+    return store.keep_mapped()
+
+
+def find_store(cache: Path, name: str, key: dict[str, Any]) -> Store | None:
+    """The finished and undamaged store for `key`, if there is one."""
+    try:
+        return open_checked(_store_folder(cache, name, key), cache)
+    except DamagedStore:
+        return None
+
+
+def build_store(cache: Path, name: str, key: dict[str, Any], write: Callable[[StoreWriter], None]) -> Store:
+    """The store for `key`. `write` fills it, unless another process has just done so."""
+    folder = _store_folder(cache, name, key)
+    with exclusive(scratch_folder(cache, name)):
+        try:
+            return open_checked(folder, cache)
+        except DamagedStore as damage:
+            if folder.exists():
+                say(f"Building the store again: {damage}")
+        for abandoned in folder.parent.glob(f"{name}-{'?' * 16}.*.partial"):
+            shutil.rmtree(abandoned, ignore_errors=True)
+        shutil.rmtree(folder, ignore_errors=True)
+        with writing(folder, key, durable=True) as writer:
+            write(writer)
+        return open_checked(folder, cache, just_built=True)
+
+
+def _store_folder(cache: Path, name: str, key: dict[str, Any]) -> Path:
+    return cache / "stores" / f"{name}-{digest_of(key)}"

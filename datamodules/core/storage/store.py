@@ -1,13 +1,17 @@
-"""The store's format: a folder of raw little-endian arrays and a JSON manifest that describes them."""
+"""A store: named arrays and some JSON values.
+
+On the disk it is a folder of raw little-endian arrays, and a manifest that describes them.
+"""
 
 import json
 import math
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 import numpy as np
@@ -18,7 +22,7 @@ from datamodules.core.errors import DataError
 from datamodules.core.storage.ragged import Ragged
 from datamodules.core.threads import map_ahead
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "manifest.json"
 
 
@@ -32,118 +36,205 @@ def array_file(folder: Path, name: str) -> Path:
 
 
 class DamagedStore(DataError):
-    """Files of a store are missing or cut. It can be built again."""
+    """Files of a store are missing, cut or changed. It can be built again."""
+
+
+class StoredArray(NamedTuple):
+    """One array of a store, in a file or in memory."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    digest: str
+    place: Path | np.ndarray
+
+    def load(self) -> np.ndarray:
+        if isinstance(self.place, np.ndarray):
+            return self.place
+        if 0 in self.shape:
+            return np.empty(self.shape, self.dtype)
+        return np.asarray(np.memmap(self.place, self.dtype, "r", shape=self.shape))
+
+    def is_intact(self) -> bool:
+        return xxhash.xxh3_64_hexdigest(self.load().reshape(-1).data) == self.digest
 
 
 class Store:
-    """A finished store. Opening it checks the size of every array and reads none."""
+    """A finished store. `meta` has its JSON values."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(
+        self, meta: dict[str, Any], arrays: Mapping[str, StoredArray], folder: Path | None = None
+    ) -> None:
+        self.meta = meta
+        self.arrays = dict(arrays)
         self.folder = folder
+        self._mapped: dict[str, np.ndarray] = {}
+
+    @classmethod
+    def open(cls, folder: Path) -> "Store":
+        """This checks the size of every array, and reads none."""
         try:
             manifest = json.loads((folder / MANIFEST).read_bytes())
-            if manifest["format"] != FORMAT:
+            if manifest["format"] > FORMAT:
                 raise DataError(
                     f"{folder} has store format {manifest['format']!r}, and this release reads {FORMAT}. "
                     "Upgrade datamodules, or use another cache_dir."
                 )
-            self.meta: dict[str, Any] = manifest["meta"]
-            self._arrays: dict[str, dict[str, Any]] = manifest["arrays"]
-            for name, entry in self._arrays.items():
-                size = array_file(folder, name).stat().st_size
+            arrays = {}
+            for name, entry in manifest["arrays"].items():
+                file = array_file(folder, name)
+                size = file.stat().st_size
                 expected = math.prod(entry["shape"]) * np.dtype(entry["dtype"]).itemsize
                 if size != expected:
-                    raise DamagedStore(f"{array_file(folder, name)} has {size} bytes, not {expected}")
+                    raise DamagedStore(f"{file} has {size} bytes, not {expected}")
+                arrays[name] = StoredArray(entry["dtype"], tuple(entry["shape"]), entry["digest"], file)
+            return cls(manifest["meta"], arrays, folder)
         except (FileNotFoundError, json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
             raise DamagedStore(f"{folder} is incomplete ({error})") from error
 
-    def verified(self) -> "Store":
-        """The store, after reading all of it against its digests."""
-        for name, entry in self._arrays.items():
-            if xxhash.xxh3_64_hexdigest(self.array(name).reshape(-1).data) != entry["digest"]:
-                raise DamagedStore(f"{array_file(self.folder, name)} has changed")
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process maps the files again, and gets no copy of them."""
+        return vars(self) | {"_mapped": {}}
+
+    def verify(self) -> None:
+        """Read every array against its digest."""
+        for name, array in self.arrays.items():
+            if not array.is_intact():
+                raise DamagedStore(f"the array {name} in {self.folder} has changed")
+
+    def keep_mapped(self) -> "Store":
+        """Map every array now, so that the store stays readable if its files are removed."""
+        self._mapped = {name: array.load() for name, array in self.arrays.items()}
         return self
 
     def __contains__(self, name: str) -> bool:
-        return name in self._arrays or f"{name}.offsets" in self._arrays
+        return name in self.arrays or f"{name}.offsets" in self.arrays
 
     def array(self, name: str) -> np.ndarray:
         """A read-only memory map."""
-        dtype, shape = self._arrays[name]["dtype"], tuple(self._arrays[name]["shape"])
-        if 0 in shape:
-            return np.empty(shape, dtype)
-        return np.asarray(np.memmap(array_file(self.folder, name), dtype, "r", shape=shape))
+        if name in self._mapped:
+            return self._mapped[name]
+        return self.arrays[name].load()
 
     def ragged(self, name: str) -> Ragged:
         return Ragged(self.array(f"{name}.values"), self.array(f"{name}.offsets"))
 
     def string_array(self, name: str) -> pa.StringArray:
         text = self.ragged(name)
-        buffers = pa.py_buffer(text.offsets), pa.py_buffer(text.values)
-        return pa.LargeStringArray.from_buffers(len(text), *buffers).cast(pa.string())
+        offsets = pa.py_buffer(text.offsets)
+        values = pa.py_buffer(text.values)
+        return pa.LargeStringArray.from_buffers(len(text), offsets, values).cast(pa.string())
 
     def strings(self, name: str) -> list[str]:
         return self.string_array(name).to_pylist()
 
-    def digests(self, group: str) -> dict[str, str]:
-        """A digest of the content of each item named `<group>.<item>`."""
+    def group(self, name: str) -> "Store":
+        """The arrays named `<name>.<item>`, each as `<item>`."""
+        prefix = f"{name}."
+        arrays = {
+            full_name.removeprefix(prefix): array
+            for full_name, array in self.arrays.items()
+            if full_name.startswith(prefix)
+        }
+        return Store({}, arrays, self.folder)
+
+    def digests(self) -> dict[str, str]:
+        """A digest of each item's content. Arrays whose names agree up to the first dot are one item."""
         items: dict[str, list[str]] = {}
-        for name, entry in sorted(self._arrays.items()):
-            if name.startswith(f"{group}."):
-                items.setdefault(name.split(".")[1], []).append(entry["digest"])
-        return {item: digest_of(parts) for item, parts in items.items()}
+        for name in sorted(self.arrays):
+            item = name.partition(".")[0]
+            items.setdefault(item, []).append(self.arrays[name].digest)
+        return {item: digest_of(digests) for item, digests in items.items()}
+
+    @property
+    def digest(self) -> str:
+        """Of the arrays and of `meta`, except for the report."""
+        meta = {key: value for key, value in self.meta.items() if key != "report"}
+        return digest_of([self.digests(), meta])
 
 
 class StoreWriter:
-    """Appends to arrays on disk, so that a corpus never has to hold a whole split."""
+    """Appends to arrays on the disk, so that a corpus never has to hold a whole split.
 
-    def __init__(self, folder: Path) -> None:
+    With no folder, the arrays stay in memory.
+    """
+
+    def __init__(self, folder: Path | None = None) -> None:
         self.folder = folder
         self.meta: dict[str, Any] = {"report": {}, "sizes": {}}
-        self._arrays: dict[str, dict[str, Any]] = {}
+        self._entries: dict[str, dict[str, Any]] = {}
         self._hashes: dict[str, xxhash.xxh3_64] = {}
+        self._blocks: dict[str, list[np.ndarray]] = {}
 
     def rows(self, name: str) -> int:
-        return self._arrays[name]["shape"][0] if name in self._arrays else 0
-
-    def digest(self, name: str) -> str:
-        return self._hashes[name].hexdigest()
+        return self._entries[name]["shape"][0] if name in self._entries else 0
 
     def count(self, what: str, number: int | np.integer) -> None:
         """Add to the report of what was left out or is unknown."""
         if number:
-            self.meta["report"][what] = self.meta["report"].get(what, 0) + int(number)
+            report = self.meta["report"]
+            report[what] = report.get(what, 0) + int(number)
 
     def append(self, name: str, rows: np.ndarray) -> None:
         """The first call for a name fixes its dtype."""
-        new = {"dtype": rows.dtype.newbyteorder("<").str, "shape": [0, *rows.shape[1:]]}
-        entry = self._arrays.setdefault(name, new)
-        data = np.ascontiguousarray(rows.astype(entry["dtype"], casting="safe", copy=False)).reshape(-1).data
-        with array_file(self.folder, name).open("ab") as file:
-            file.write(data)
-        self._hashes.setdefault(name, xxhash.xxh3_64()).update(data)
+        if name not in self._entries:
+            self._entries[name] = {"dtype": rows.dtype.newbyteorder("<").str, "shape": [0, *rows.shape[1:]]}
+            self._hashes[name] = xxhash.xxh3_64()
+        entry = self._entries[name]
+        rows = np.ascontiguousarray(rows.astype(entry["dtype"], casting="safe", copy=False))
+        data = rows.reshape(-1).data
+        if self.folder:
+            with array_file(self.folder, name).open("ab") as file:
+                file.write(data)
+        else:
+            self._blocks.setdefault(name, []).append(rows)
+        self._hashes[name].update(data)
         entry["shape"][0] += len(rows)
 
     def append_offsets(self, name: str, offsets: np.ndarray, base: int) -> None:
         """Continue an array of offsets with a block's own, whose 0 stands for `base`."""
-        self.append(name, offsets[1 if self.rows(name) else 0 :].astype(np.int64) + base)
+        if self.rows(name):
+            offsets = offsets[1:]
+        self.append(name, offsets.astype(np.int64) + base)
 
     def append_ragged(self, name: str, rows: Ragged) -> None:
         self.append_offsets(f"{name}.offsets", rows.offsets, self.rows(f"{name}.values"))
         self.append(f"{name}.values", rows.values)
 
     def append_strings(self, name: str, strings: pa.Array | Iterable[str]) -> None:
-        array = pa.concat_arrays([pa.array(strings, pa.string()).cast(pa.large_string())])
+        array = pa.array(strings, pa.string()).cast(pa.large_string())
+        array = pa.concat_arrays([array])  # a slice gets buffers of its own
         _, offsets, data = array.buffers()
         ends = np.frombuffer(offsets, np.int64, len(array) + 1)
-        self.append_ragged(name, Ragged(np.frombuffer(data or b"", np.uint8, ends[-1]), ends))
+        values = np.frombuffer(data or b"", np.uint8, ends[-1])
+        self.append_ragged(name, Ragged(values, ends))
+
+    def take_over(self, name: str, array: StoredArray) -> None:
+        """Make a finished array of another store one of ours. Its file is moved, and not copied."""
+        if self.folder and isinstance(array.place, Path):
+            shutil.move(array.place, array_file(self.folder, name))
+            self._entries[name] = {"dtype": array.dtype, "shape": list(array.shape), "digest": array.digest}
+        else:
+            self.append(name, array.load())
 
     def finish(self, key: dict[str, Any]) -> None:
         """Write the manifest."""
-        for name, entry in self._arrays.items():
-            entry["digest"] = self.digest(name)
-        manifest = {"format": FORMAT, "key": key, "meta": self.meta, "arrays": self._arrays}
+        assert self.folder
+        self._add_digests()
+        manifest = {"format": FORMAT, "key": key, "meta": self.meta, "arrays": self._entries}
         (self.folder / MANIFEST).write_text(json.dumps(manifest, indent=1))
+
+    def in_memory(self) -> Store:
+        """The store of a writer that has no folder."""
+        self._add_digests()
+        arrays = {}
+        for name, entry in self._entries.items():
+            array = np.concatenate(self._blocks[name])
+            arrays[name] = StoredArray(entry["dtype"], array.shape, entry["digest"], array)
+        return Store(json.loads(json.dumps(self.meta)), arrays)
+
+    def _add_digests(self) -> None:
+        for name, content in self._hashes.items():
+            self._entries[name]["digest"] = content.hexdigest()
 
 
 @contextmanager
@@ -162,12 +253,16 @@ def whole_folder(folder: Path) -> Iterator[Path]:
 def writing(folder: Path, key: dict[str, Any], durable: bool) -> Iterator[StoreWriter]:
     """A `durable` store is on the disk before it appears. Another may be damaged by a power cut."""
     with whole_folder(folder) as partial:
-        yield (writer := StoreWriter(partial))
+        writer = StoreWriter(partial)
+        yield writer
         writer.finish(key)
         if durable:
             list(map_ahead(_flush, partial.iterdir(), threads=8, ahead=64))
 
 
 def _flush(path: Path) -> None:
+    # With its time set back, a file's stamp shows any later edit, even within this tick of the clock.
+    earlier = time.time() - 2
+    os.utime(path, (earlier, earlier))
     with path.open("ab") as file:
         os.fsync(file.fileno())

@@ -1,23 +1,25 @@
-"""Tokenisers turn whole columns of text into ragged arrays of ids.
+"""The one tokeniser interface. Tokenisers turn whole columns of text into ragged arrays of ids.
 
 They work in two steps, so that training text is split only once: `split` needs no vocabulary, and `encode`
-gives ids after `fit`.
+gives ids by the vocabulary that `fit` learnt.
 """
 
-from collections.abc import Callable, Iterable
-from pathlib import Path
-from typing import NamedTuple, Protocol
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from datamodules.core.storage.ragged import Ragged
-from datamodules.core.text.vocabulary import PAD, UNKNOWN, Vocabulary, fold, split_distinct
+from datamodules.core.text.vocabulary import Counts, Vocabulary
 
 WORD = "word"
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-_STANDS_ALONE = rf"((?:[^\pL\pM\pN_]|[{_UNSPACED}])\pM*)"
+CONTEXT_BYTES = 64
+"""How far a token's neighbours may bear on it."""
+_GAPS = re.compile(rb"(?<=\S)(?=\s)|(?<=\n)(?=\S)")
+_NOT_SPACES = b"".join(bytes(range(256)).split())
 
 
 class Pieces(NamedTuple):
@@ -32,72 +34,84 @@ class Pieces(NamedTuple):
     def counts(self) -> tuple[pa.Array, np.ndarray]:
         return self.distinct, np.bincount(self.rows.values, minlength=len(self.distinct))
 
-    def encode(self, vocabulary: Vocabulary) -> Ragged:
-        return self.rows.with_values(vocabulary.encode(self.distinct).take(self.rows.values))
+
+class Truncated(NamedTuple):
+    """Texts or pairs of texts, each as one row of at most so many ids."""
+
+    tokens: Ragged
+    types: np.ndarray | None
+    """For each token of a pair, which of the two texts it is from."""
+    rows_cut: int
 
 
-class Tokenizer(Protocol):
-    symbols: pa.Array
-    """The text of each id."""
-    pad: int
-    unknown: int | None
-    added: tuple[int, int]
-    """How many special tokens open and close each text."""
+class Tokenizer(ABC):
+    unit = "token"
+    """What it cuts text into: word, character, byte or token."""
+    fixed_vocabulary: Vocabulary | None = None
+    """If it learns none. Its pieces are then ids already."""
+    special: Mapping[str, str] = {}
+    """If it learns one: the symbols that come first, by their role."""
+    added = (0, 0)
+    """How many special tokens open each text, and how many close it."""
 
+    @abstractmethod
     def split(self, texts: pa.Array) -> Pieces: ...
 
-    def fit(self, training: Iterable[Pieces]) -> None: ...
+    @abstractmethod
+    def decode(self, ids: list[int], symbols: Sequence[str]) -> str: ...
 
-    def encode(self, pieces: Pieces) -> Ragged: ...
+    def split_blocks(self, blocks: Sequence[tuple[bytes, pa.Array]]) -> Pieces:
+        """`split` for blocks of texts. Each has the bytes before its first text, if that was cut from more."""
+        return self.split(pa.concat_arrays([texts for _, texts in blocks]))
+
+    def cut(self, data: bytes) -> int:
+        """A late place at which `data` can be cut without changing its tokens, or 0."""
+        return next(iter(late_gaps(data)), 0)
+
+    def fit(self, counts: Counts, min_count: int = 1, max_size: int | None = None) -> Vocabulary:
+        if self.fixed_vocabulary is not None:
+            return self.fixed_vocabulary
+        return Vocabulary.fit(counts, self.special, min_count, max_size)
+
+    def encode(self, pieces: Pieces, vocabulary: Vocabulary) -> Ragged:
+        if self.fixed_vocabulary is not None:
+            return pieces.rows
+        return pieces.rows.with_values(vocabulary.encode(pieces.distinct).take(pieces.rows.values))
+
+    def split_columns(self, columns: Sequence[pa.Array]) -> list[Pieces]:
+        """What `truncated` needs of one or two columns, beside their texts."""
+        return [self.split(texts) for texts in columns]
+
+    def truncated(
+        self, columns: Sequence[pa.Array], pieces: Sequence[Pieces], vocabulary: Vocabulary, limit: int
+    ) -> Iterator[Truncated]:
+        """One or two texts a row as one run of ids. The longer of two is cut first."""
+        first = self.encode(pieces[0], vocabulary)
+        if len(pieces) == 1:
+            kept = Ragged.ranges(first.offsets[:-1], np.minimum(first.lengths, limit))
+            rows_cut = int(np.count_nonzero(first.lengths > limit))
+            yield Truncated(kept.with_values(first.values[kept.values]) if rows_cut else first, None, rows_cut)
+            return
+        second = self.encode(pieces[1], vocabulary)
+        lengths = np.stack([first.lengths, second.lengths], axis=1)
+        halves = [(limit + 1) // 2, limit // 2]
+        room = np.maximum(limit - lengths[:, ::-1], halves)
+        starts = np.stack([first.offsets[:-1], second.offsets[:-1] + len(first.values)], axis=1)
+        places = Ragged.ranges(starts.ravel(), np.minimum(lengths, room).ravel())
+        values = np.concatenate([first.values, second.values])[places.values]
+        types = (places.values >= len(first.values)).astype(np.uint8)
+        rows_cut = int(np.count_nonzero(lengths.sum(axis=1) > limit))
+        yield Truncated(Ragged(values, places.offsets[::2]), types, rows_cut)
 
 
-def make_tokenizer(name: str, min_count: int = 1) -> Tokenizer:
-    from datamodules.core.text.huggingface import HuggingFaceTokenizer
-
-    return WordTokenizer(min_count) if name == WORD else HuggingFaceTokenizer(name)
-
-
-def tokenizer_key(name: str) -> tuple[str, list[Path]]:
-    """What a store made with this tokeniser depends on: a name, or the files of a folder."""
-    folder = Path(name).expanduser()
-    if name == WORD or not folder.is_dir():
-        return name, []
-    suffixes = {".json", ".txt", ".model", ".tiktoken"}
-    return "folder", sorted(path for path in folder.iterdir() if path.suffix in suffixes)
-
-
-def split_words(texts: pa.Array, refine: Callable[[pa.Array], pa.Array] | None = None) -> Pieces:
-    """Split at white space. `refine` rewrites each distinct chunk first, and may put spaces into it."""
-    chunks, in_texts = split_distinct(pc.ascii_split_whitespace(texts))
-    words, in_chunks = split_distinct(pc.utf8_split_whitespace(refine(chunks) if refine else chunks))
-    return Pieces(words, in_chunks.joined(in_texts))
-
-
-def _space_out_signs(chunks: pa.Array) -> pa.Array:
-    plain = pc.ascii_is_alnum(chunks).to_numpy(zero_copy_only=False)  # most are, and skip the slow kernels
-    others = pc.replace_substring_regex(fold(chunks.filter(~plain)), _STANDS_ALONE, r" \1 ")
-    return pc.replace_with_mask(pc.ascii_lower(chunks), ~plain, others)
-
-
-class WordTokenizer:
-    """Words are lower-cased runs of letters and digits.
-
-    Any other sign is a word by itself, and so is each character of a script that is written without spaces.
-    """
-
-    pad = 0
-    unknown: int | None = 1
-    added = (0, 0)
-
-    def __init__(self, min_count: int = 1) -> None:
-        self.min_count = min_count
-
-    def split(self, texts: pa.Array) -> Pieces:
-        return split_words(texts, _space_out_signs)
-
-    def fit(self, training: Iterable[Pieces]) -> None:
-        self.vocabulary = Vocabulary.fit(map(Pieces.counts, training), (PAD, UNKNOWN), self.min_count)
-        self.symbols = self.vocabulary.symbols
-
-    def encode(self, pieces: Pieces) -> Ragged:
-        return pieces.encode(self.vocabulary)
+def late_gaps(data: bytes) -> list[int]:
+    """Places where white space starts or a line does, the last first."""
+    for tail in (1 << 10, 1 << 20):  # anything earlier was searched when it was read
+        start = max(len(data) - tail, 0)
+        has_no_space = data[max(start - 1, 0) :].translate(None, _NOT_SPACES) == b""
+        if has_no_space:  # far quicker to tell than with the pattern
+            continue
+        gaps = [gap.start() for gap in _GAPS.finditer(data, start, len(data) - CONTEXT_BYTES // 4)]
+        if gaps:
+            return gaps[::-1]
+    return []

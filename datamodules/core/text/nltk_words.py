@@ -8,7 +8,6 @@ every full stop before a space ends a sentence, unless it ends an abbreviation.
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from datamodules.core.text.tokenizers import Pieces, split_words
 from datamodules.core.text.vocabulary import fold
 
 _FULL_STOP = r"""([^.\s])\.([\])}>"'»]*)(\s|$)"""
@@ -20,18 +19,17 @@ _BETWEEN = "X"
 _WORDS_AT_ONCE = 1024
 
 
-def split_turns(texts: pa.Array) -> Pieces:
-    return split_words(texts, _space_out)
-
-
-def _space_out(chunks: pa.Array) -> pa.Array:
+def separate_as_nltk(chunks: pa.Array) -> pa.Array:
+    """Each chunk in lower case, with a space between its tokens."""
     from nltk.tokenize import NLTKWordTokenizer
 
     chunks = fold(chunks)
-    stopped = pc.replace_substring_regex(chunks, _FULL_STOP, r"\1 .\2\3")
-    words = pc.if_else(pc.match_substring_regex(chunks, _ABBREVIATION), chunks, stopped).to_pylist()
-    tokenize, spaced = NLTKWordTokenizer().tokenize, []
+    with_stops_apart = pc.replace_substring_regex(chunks, _FULL_STOP, r"\1 .\2\3")
+    is_abbreviation = pc.match_substring_regex(chunks, _ABBREVIATION)
+    words = pc.if_else(is_abbreviation, chunks, with_stops_apart).to_pylist()
+    tokenizer = NLTKWordTokenizer()
+    spaced = []
     for start in range(0, len(words), _WORDS_AT_ONCE):
         text = f" {_BETWEEN} ".join(["", *words[start : start + _WORDS_AT_ONCE], ""])
-        spaced += " ".join(tokenize(text)).split(_BETWEEN)[1:-1]
+        spaced += " ".join(tokenizer.tokenize(text)).split(_BETWEEN)[1:-1]
     return pc.ascii_trim_whitespace(pa.array(spaced, pa.string()))

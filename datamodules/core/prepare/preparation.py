@@ -1,0 +1,292 @@
+"""Fit, then encode: finds the fitted state and each split's store by their keys, and builds those missing."""
+
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+from datamodules.core.console import say
+from datamodules.core.errors import DataError
+from datamodules.core.formats.transforms import Transformed
+from datamodules.core.prepare.jobs import Workers, workers
+from datamodules.core.prepare.parts import Scratch
+from datamodules.core.prepare.steps import PreparingSteps, Step
+from datamodules.core.sources.finder import Finder
+from datamodules.core.sources.published import obtained
+from datamodules.core.storage.cache import build_store, exclusive, find_store, remember, scratch_folder
+from datamodules.core.storage.store import Store, StoreWriter
+from datamodules.core.text.choice import TokenizerChoice, save_tokenizer
+from datamodules.core.text.tokenizers import Tokenizer
+
+SPLITS = ("train", "val", "test", "predict")
+FITTED = "fitted"
+
+
+class Preparation:
+    """The fitted state is keyed by the training files, and a split's store by that state and its own files.
+
+    `options` has the values that shape either. `side_roles` are those of the finder's that are no splits.
+    """
+
+    def __init__(
+        self,
+        steps: PreparingSteps,
+        name: str,
+        finder: Finder,
+        side_roles: Iterable[str],
+        options: Mapping[str, Any],
+        tokenizer_choice: TokenizerChoice | None,
+        scheduler: str | None,
+    ) -> None:
+        self.steps = steps
+        self.name = name
+        self.finder = finder
+        self.cache = finder.cache
+        self.side_roles = {*side_roles, *finder.variant.side_files}
+        self.options = options
+        self.tokenizer_choice = tokenizer_choice
+        self.scheduler = scheduler
+        self.fitted: Store | None = None
+        """Set it to use a given state. Otherwise it is learnt when it is first needed."""
+        self.stores: dict[str, Store] = {}
+        """Those that are open."""
+        self.migrated: Callable[[str], Store | None] | None = None
+        """Gives a split from a store of an earlier format, if that has it."""
+        self._keys: dict[str, Any] = {}
+        self._stamps: dict[str, list[Any]] = {}
+        self._transformed: dict[str, list[Any]] = {}
+
+    # Which splits there are
+
+    @cached_property
+    def held_out(self) -> list[str]:
+        """The splits that are taken from the training files."""
+        roles = {*self.finder.all_sources, *self.finder.named} - {"predict", *self.side_roles}
+        return self.steps.held_out_splits({role: self.finder.sources(role) for role in roles})
+
+    @property
+    def named_splits(self) -> list[str]:
+        return [role for role in self.finder.named if role not in self.side_roles]
+
+    @property
+    def splits(self) -> list[str]:
+        found = [role for role in self.finder.all_sources if role not in self.side_roles]
+        return self.ordered(dict.fromkeys(["train", *self.held_out, *found, *self.named_splits]))
+
+    @staticmethod
+    def ordered(splits: Iterable[str]) -> list[str]:
+        return sorted(splits, key=lambda split: SPLITS.index(split) if split in SPLITS else 1)
+
+    def has(self, split: str) -> bool:
+        """A split that the user named needs no look at the training files."""
+        return split in self.named_splits or split in self.splits
+
+    def origin(self, split: str) -> str:
+        """The split whose files hold this one's records."""
+        is_from_training = split not in self.named_splits and split in self.held_out
+        return "train" if is_from_training else split
+
+    def rename(self, split: str, data: Any) -> None:
+        """Follow an option that has changed, and that does not bear on training."""
+        self.finder.rename(split, data)
+        for known in (self.stores, self._keys, self._transformed):
+            known.pop(split, None)
+
+    # Keys
+
+    def inputs(self, origin: str) -> list[str]:
+        return [origin, *self.steps.other_inputs(origin)]
+
+    def _key(self, split: str) -> dict[str, Any]:
+        origin = "train" if split == FITTED else self.origin(split)
+        key = {
+            "corpus": type(self.steps).__qualname__,
+            "reader": self.steps.reader_version,
+            "options": self.options,
+            "files": {role: self._files_key(role) for role in self.inputs(origin)},
+            "held_out": self.held_out if origin == "train" else [],
+        }
+        if split != FITTED:
+            assert self.fitted
+            return key | {"fitted": self.fitted.digest}
+        return key | {"tokenizer": self.tokenizer_choice and self.tokenizer_choice.key(self.cache)}
+
+    def _files_key(self, role: str) -> list[Any]:
+        """Their content, names and grouping into folders count. Their place does not."""
+        if role not in self._keys:
+            self._stamps[role] = self._stamps_now(role)
+            transform = self.steps.transform_for(role)
+            keyed_by_output = transform is not None and transform.version is None
+            sources = self._run_transform(role) if keyed_by_output else self.finder.sources(role)
+            folders: dict[str, int] = {}
+            self._keys[role] = [
+                [
+                    getattr(source, "member", None) or source.name,
+                    source.digest(self.cache),
+                    folders.setdefault(source.folder, len(folders)),
+                ]
+                for source in sources
+            ]
+        return self._keys[role]
+
+    def _stamps_now(self, role: str) -> list[Any]:
+        return [source.stamp() for source in self.finder.sources(role)]
+
+    def _require_unchanged(self, split: str) -> None:
+        """A store must hold what its key says."""
+        for role in self.inputs("train" if split == FITTED else self.origin(split)):
+            stamps = zip(self.finder.sources(role), self._stamps[role], self._stamps_now(role), strict=True)
+            for source, before, now in stamps:
+                if before != now:
+                    del self._keys[role]
+                    self._transformed.pop(role, None)
+                    raise DataError(f"{source} changed while it was being read. Run again.")
+
+    def _run_transform(self, role: str) -> list[Any]:
+        with tempfile.TemporaryDirectory() as folder:
+            sources = self.sources(role, Path(folder))
+            for source in sources:
+                source.run()
+        return sources
+
+    def sources(self, role: str, scratch: Path) -> list[Any]:
+        """Ready to read: downloaded or generated if need be, and behind the user's transform."""
+        transform = self.steps.transform_for(role)
+        if transform is None:
+            return obtained(self.finder.sources(role), scratch)
+        if role not in self._transformed:
+            sources = obtained(self.finder.sources(role), scratch)
+            self._transformed[role] = [Transformed(source, transform) for source in sources]
+        return self._transformed[role]
+
+    # Finding and building
+
+    def tokenizer(self) -> Tokenizer:
+        return self._tokenizer
+
+    @cached_property
+    def _tokenizer(self) -> Tokenizer:
+        if self.tokenizer_choice is None:
+            raise TypeError(f"{type(self.steps).__name__} has no option named tokenizer.")
+        return self.tokenizer_choice.load(self.fitted)
+
+    def find_fitted(self) -> Store | None:
+        self.fitted = self.fitted or find_store(self.cache, f"{self.name}-{FITTED}", self._key(FITTED))
+        return self.fitted
+
+    def _find(self, split: str) -> Store | None:
+        if split not in self.stores and self.find_fitted():
+            store = self.migrated(split) if self.migrated else None
+            store = store or find_store(self.cache, f"{self.name}-{split}", self._key(split))
+            if store:
+                self.stores[split] = store
+        return self.stores.get(split)
+
+    def is_ready(self, split: str) -> bool:
+        return self._find(split) is not None
+
+    def prepare(self, splits: Iterable[str]) -> None:
+        """Open the stores of `splits`. Those that are missing are built in one go, so no file is read twice."""
+        missing = [split for split in splits if not self._find(split)]
+        if missing:
+            self._build(missing)
+        self._transformed.clear()
+
+    def _build(self, splits: list[str]) -> None:
+        reads_training = self.fitted is None or any(self.origin(split) == "train" for split in splits)
+        # Builds of one name share a scratch folder, so finished parts outlive a mended input file.
+        scratch = scratch_folder(self.cache, self.name if reads_training else f"{self.name}-held-out")
+        with exclusive(scratch):
+            splits = [split for split in splits if not self._find(split)]
+            if not splits:
+                return
+            say(f"Preparing {self.name} ({', '.join(splits)}) in {self.cache / 'stores'}")
+            scratch.mkdir(exist_ok=True)
+            with workers(self.scheduler, scratch) as pool:
+                build = _Build(self, scratch, pool)
+                if self.fitted is None:
+                    self.fitted = self._build_store(FITTED, build.fit)
+                for split in splits:
+                    if not self._find(split):
+                        self.stores[split] = self._build_store(split, partial(build.encode, split))
+            shutil.rmtree(scratch, ignore_errors=True)
+
+    def _build_store(self, split: str, write: Callable[[StoreWriter], None]) -> Store:
+        def write_and_check(writer: StoreWriter) -> None:
+            write(writer)
+            self._require_unchanged(split)
+
+        return build_store(self.cache, f"{self.name}-{split}", self._key(split), write_and_check)
+
+    def encode_in_memory(self, source: Any) -> Store:
+        """The store that a file of these records would give to predict on."""
+        assert self.fitted
+        transform = self.steps.transform_for("predict")
+        step = Step(split="predict", load_tokenizer=self.tokenizer)
+        records = self.steps.read_split([Transformed(source, transform) if transform else source], step)
+        writer = StoreWriter()
+        self.steps.encode_split(records, self.fitted, writer, step)
+        return writer.in_memory()
+
+    def count_shared(self, split: str) -> int:
+        """For a held-out split with files of its own: its rows that are also in training."""
+        training = self.stores.get("train")
+        if training is None or split in ("train", "predict") or self.origin(split) == "train":
+            return 0
+        held_out = self.stores[split]
+        question = ["shared rows", self.steps.reader_version, training.digest, held_out.digest]
+        return int(remember(self.cache, question, lambda: str(self.steps.count_shared(training, held_out))))
+
+
+class _Build:
+    """One run of the corpus's steps. It keeps the records that it has read."""
+
+    def __init__(self, preparation: Preparation, scratch: Path, pool: Workers) -> None:
+        self.preparation = preparation
+        self.steps = preparation.steps
+        self.scratch = scratch
+        self.pool = pool
+        self._steps: dict[str, Step] = {}
+        self._records: dict[str, Any] = {}
+
+    def fit(self, writer: StoreWriter) -> None:
+        step = self._step("train")
+        self.steps.fit_state(self._shares["train"], writer, step)
+        if self.preparation.tokenizer_choice:
+            save_tokenizer(writer, step.tokenizer)
+
+    def encode(self, split: str, writer: StoreWriter) -> None:
+        assert self.preparation.fitted
+        is_from_training = self.preparation.origin(split) == "train"
+        records = self._shares[split] if is_from_training else self._read(split)
+        step = self._step(split)
+        self.steps.encode_split(records, self.preparation.fitted, writer, step)
+        for what, number in step.report.items():
+            writer.count(what, number)
+
+    @cached_property
+    def _shares(self) -> dict[str, Any]:
+        return self.steps.hold_out(self._read("train"), self.preparation.held_out, self._step("train"))
+
+    def _read(self, split: str) -> Any:
+        if split not in self._records:
+            self._records[split] = self.steps.read_split(self._files(split), self._step(split))
+        return self._records[split]
+
+    def _files(self, role: str) -> list[Any]:
+        return self.preparation.sources(role, self.scratch)
+
+    def _step(self, split: str) -> Step:
+        if split not in self._steps:
+            parts = Scratch(self.scratch).below(self.steps.reader_version)
+            self._steps[split] = Step(
+                split=split,
+                load_tokenizer=self.preparation.tokenizer,
+                scratch=parts,
+                workers=self.pool,
+                files=self._files,
+                records=self._read,
+            )
+        return self._steps[split]
