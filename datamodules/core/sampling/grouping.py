@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
@@ -14,12 +14,17 @@ from datamodules.core.sampling.randomness import Permutation, derive_key, random
 
 MAX_LENGTH = 100_000_000
 _KMEANS_ROUNDS = 100
+_EXACT_UP_TO = 128
+_CLASS_GROWTH = 1.01
+_DRAWS_AT_ONCE = 1 << 15
 
 
 def fine_boundaries(longest: int) -> np.ndarray:
     """Every length up to 128 is a class. Longer ones share a class with those within about 1%."""
-    steps = np.arange(int(np.log(max(longest, 128) / 128) / np.log(1.01)) + 1)
-    return np.append(np.arange(128), (128 * 1.01**steps).astype(np.int64))
+    ratio = max(longest, _EXACT_UP_TO) / _EXACT_UP_TO
+    powers = np.arange(int(np.log(ratio) / np.log(_CLASS_GROWTH)) + 1)
+    growing = (_EXACT_UP_TO * _CLASS_GROWTH**powers).astype(np.int64)
+    return np.append(np.arange(_EXACT_UP_TO), growing)
 
 
 def bucket_boundaries(lengths: np.ndarray, buckets: int | Sequence[int]) -> np.ndarray:
@@ -27,32 +32,49 @@ def bucket_boundaries(lengths: np.ndarray, buckets: int | Sequence[int]) -> np.n
     if isinstance(buckets, Sequence):
         return np.array(buckets)
     require_at_least(1, buckets=buckets)
-    seen = np.cumsum(np.bincount(lengths))
-    return np.searchsorted(seen, np.arange(1, buckets) * len(lengths) / buckets)
+    examples_up_to_length = np.cumsum(np.bincount(lengths))
+    examples_up_to_boundary = np.arange(1, buckets) * len(lengths) / buckets
+    return np.searchsorted(examples_up_to_length, examples_up_to_boundary)
 
 
 def kmeans_boundaries(lengths: np.ndarray, buckets: int | Sequence[int]) -> np.ndarray:
     """Lloyd's algorithm on the histogram of the lengths, from `bucket_boundaries`. It is not random."""
-    counts = np.bincount(lengths)
-    values = np.flatnonzero(counts)
+    histogram = np.bincount(lengths)
+    distinct_lengths = np.flatnonzero(histogram)
+    counts = histogram[distinct_lengths]
     boundaries = bucket_boundaries(lengths, buckets)
     for _ in range(_KMEANS_ROUNDS):
-        nearest = np.searchsorted(boundaries, values)
-        members, sums = np.bincount(nearest, counts[values]), np.bincount(nearest, counts[values] * values)
-        centres = sums[members > 0] / members[members > 0]
-        boundaries, before = ((centres[1:] + centres[:-1]) // 2).astype(np.int64), boundaries
-        if np.array_equal(boundaries, before):
+        clusters = np.searchsorted(boundaries, distinct_lengths)
+        cluster_sizes = np.bincount(clusters, weights=counts)
+        cluster_sums = np.bincount(clusters, weights=counts * distinct_lengths)
+        occupied = cluster_sizes > 0
+        centres = cluster_sums[occupied] / cluster_sizes[occupied]
+        previous = boundaries
+        boundaries = ((centres[1:] + centres[:-1]) // 2).astype(np.int64)
+        if np.array_equal(boundaries, previous):
             break
     return boundaries
 
 
 def checked_lengths(lengths: Sequence[int] | np.ndarray) -> np.ndarray:
+    """`lengths` as int64 [examples], or a DataError."""
     array = np.asarray(lengths)
     if array.ndim != 1 or not len(array) or array.dtype.kind not in "iu":
         raise DataError("lengths must be one whole number for each example.")
     if array.min() < 0 or array.max() > MAX_LENGTH:
         raise DataError(f"lengths must be between 0 and {MAX_LENGTH:,}. Use a coarser unit for longer ones.")
     return array.astype(np.int64, copy=False)
+
+
+class _Classes(NamedTuple):
+    """Ranges of lengths whose examples may be batched in any order. Class 0 has the longest."""
+
+    of_length: np.ndarray
+    """[longest length + 1], the class of each length that occurs."""
+    sizes: np.ndarray
+    """[classes], the number of examples in each."""
+    longest: np.ndarray
+    """[classes], the longest length in each."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,16 +106,24 @@ class GroupedPlan:
             raise DataError("drop_last needs batches of one size, which max_tokens and buckets do not give.")
 
     @cached_property
-    def _classes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The class of each length, and each class's size and longest length. Class 0 is the longest."""
-        counts = np.bincount(self.lengths)
-        unbucketed = np.arange(len(counts)) if self.exact else fine_boundaries(len(counts))
-        boundaries = unbucketed if self.boundaries is None else np.sort(self.boundaries)
-        values = np.flatnonzero(counts)[::-1]
-        begins = np.diff(np.searchsorted(boundaries, values), prepend=len(boundaries) + 1) != 0
-        of_length = np.zeros(len(counts), np.uint32)
-        of_length[values] = np.cumsum(begins) - 1
-        return of_length, np.add.reduceat(counts[values], np.flatnonzero(begins)), values[begins]
+    def _classes(self) -> _Classes:
+        histogram = np.bincount(self.lengths)
+        if self.boundaries is not None:
+            boundaries = np.sort(self.boundaries)
+        elif self.exact:
+            boundaries = np.arange(len(histogram))
+        else:
+            boundaries = fine_boundaries(len(histogram))
+
+        longest_first = np.flatnonzero(histogram)[::-1]
+        buckets = np.searchsorted(boundaries, longest_first)
+        # A class begins wherever the bucket changes, so empty buckets get none.
+        no_bucket = len(boundaries) + 1
+        begins_class = np.diff(buckets, prepend=no_bucket) != 0
+        of_length = np.zeros(len(histogram), np.uint32)
+        of_length[longest_first] = np.cumsum(begins_class) - 1
+        sizes = np.add.reduceat(histogram[longest_first], np.flatnonzero(begins_class))
+        return _Classes(of_length=of_length, sizes=sizes, longest=longest_first[begins_class])
 
     def size(self, world_size: int) -> int:
         return len(self.lengths)
@@ -103,11 +133,15 @@ class GroupedPlan:
 
     def batches(self, epoch: int, shard: Shard, start: int = 0) -> Iterator[np.ndarray]:
         cuts = self._cuts(shard.world_size)
-        line, steps = self._line(epoch, int(cuts[-1])), np.arange(len(cuts) - 1)
+        ids = self._ids_by_class(epoch, count=int(cuts[-1]))
+        steps = np.arange(len(cuts) - 1)
         if self.shuffle and len(steps) > 1:  # the longest batch stays first, so that memory runs out at once
-            steps[1:] = 1 + Permutation(derive_key("steps", self.seed, epoch), len(steps) - 1)(steps[:-1])
-        starts, sizes = (array[steps[start:]].tolist() for array in rank_shares(cuts, shard))
-        return (line[first : first + size].copy() for first, size in zip(starts, sizes, strict=True))
+            order = Permutation(derive_key("steps", self.seed, epoch), len(steps) - 1)
+            steps[1:] = 1 + order(steps[:-1])
+        remaining = steps[start:]
+        starts, sizes = rank_shares(cuts, shard)
+        shares = zip(starts[remaining].tolist(), sizes[remaining].tolist(), strict=True)
+        return (ids[first : first + size].copy() for first, size in shares)
 
     def identity(self, world_size: int) -> dict[str, Any]:
         cuts = self._cuts(world_size)
@@ -126,79 +160,105 @@ class GroupedPlan:
 
     @cached_property
     def _digest(self) -> bytes:
-        return xxhash.xxh3_64_digest(self._classes[0].take(self.lengths).data)
+        example_classes = self._classes.of_length.take(self.lengths)
+        return xxhash.xxh3_64_digest(example_classes.data)
 
-    def _line(self, epoch: int, count: int) -> np.ndarray:
-        """`count` example ids by class. One sort does it, of numbers that pack a class, a draw and an id."""
-        of_length, sizes, _ = self._classes
-        ids, lengths = np.arange(len(self.lengths)), self.lengths
-        if count < len(ids):
-            ids = (
-                Permutation(derive_key("kept", self.seed, epoch), len(ids))(ids[:count])
-                if self.shuffle
-                else ids[:count]
-            )
+    def _ids_by_class(self, epoch: int, count: int) -> np.ndarray:
+        """[count], the ids of the epoch's examples, lined up by class."""
+        ids = np.arange(len(self.lengths))
+        lengths = self.lengths
+        if count < len(ids):  # drop_last leaves examples out, and a shuffle picks other ones in each epoch
+            ids = ids[:count]
+            if self.shuffle:
+                order = Permutation(derive_key("kept", self.seed, epoch), len(self.lengths))
+                ids = order(ids)
             lengths = lengths[ids]
-        class_bits, id_bits = len(sizes).bit_length(), len(self.lengths).bit_length()
-        keys = (of_length.astype(np.uint64) << 64 - class_bits).take(lengths)
+
+        # Each example becomes one 64-bit key. From the highest bit down: its class, a random draw, its id.
+        # A plain sort then orders by class and breaks ties at random, far quicker than an argsort would.
+        class_bits = len(self._classes.sizes).bit_length()
+        id_bits = len(self.lengths).bit_length()
+        key_of_length = self._classes.of_length.astype(np.uint64) << (64 - class_bits)
+        keys = key_of_length.take(lengths)
         keys |= ids.view(np.uint64)
         if self.shuffle:
-            for start in range(0, count, 1 << 15):  # in pieces that stay in the cache
-                some = slice(start, start + (1 << 15))
-                keys[some] |= (
-                    random_bits(derive_key("ties", self.seed, epoch), ids[some])
-                    >> class_bits + id_bits
-                    << id_bits
-                )
+            ties_key = derive_key("ties", self.seed, epoch)
+            for start in range(0, count, _DRAWS_AT_ONCE):  # in pieces that stay in the cache
+                piece = slice(start, start + _DRAWS_AT_ONCE)
+                draws = random_bits(ties_key, ids[piece])
+                draws >>= class_bits + id_bits
+                draws <<= id_bits
+                keys[piece] |= draws
         keys.sort()
-        keys &= (1 << id_bits) - 1
+        keys &= (1 << id_bits) - 1  # only the ids remain
         return keys.view(np.int64)
 
     def _cuts(self, world_size: int) -> np.ndarray:
-        if world_size not in self._known_cuts:
-            if self.batch_size and not self.max_tokens and self.boundaries is None:
-                cuts = _at_least(self._cut_evenly(self.batch_size * world_size), world_size)
-            else:
-                cuts = self._cut(world_size, within_classes=self.boundaries is not None)
-                if (len(cuts) - 1) * world_size > len(
-                    self.lengths
-                ):  # too many tiny buckets for so many ranks
-                    cuts = self._cut(world_size, within_classes=False)
-                cuts = _at_least(cuts, world_size)
-            self._known_cuts[world_size] = cuts
-        return self._known_cuts[world_size]
+        """[steps + 1]: global batch i is `cuts[i]:cuts[i + 1]` of the examples lined up by class."""
+        if world_size in self._known_cuts:
+            return self._known_cuts[world_size]
+        bucketed = self.boundaries is not None
+        if self.batch_size and not self.max_tokens and not bucketed:
+            cuts = self._cut_evenly(self.batch_size * world_size)
+        else:
+            cuts = self._cut_by_length(world_size, within_classes=bucketed)
+            steps = len(cuts) - 1
+            if steps * world_size > len(self.lengths):  # too many tiny buckets for so many ranks
+                cuts = self._cut_by_length(world_size, within_classes=False)
+        cuts = _give_every_rank_a_row(cuts, world_size)
+        self._known_cuts[world_size] = cuts
+        return cuts
 
     def _cut_evenly(self, rows: int) -> np.ndarray:
         """The short batch goes to the longest examples, which differ most, and has at least half the rows."""
         total = len(self.lengths)
         if self.drop_last:
             return np.arange(0, total + 1, rows)
-        cuts = np.append(0, np.arange(total, 0, -rows)[::-1])
-        cuts[1] = min(max(cuts[1], (rows + 1) // 2), total)
+        ends = np.arange(total, 0, -rows)[::-1]
+        cuts = np.append(0, ends)
+        half_batch = min((rows + 1) // 2, total)
+        cuts[1] = max(cuts[1], half_batch)
         return cuts
 
-    def _cut(self, world_size: int, within_classes: bool) -> np.ndarray:
-        _, sizes, longest = self._classes
-        total, starts, place = len(self.lengths), [], 0
-        for end, width in zip(np.cumsum(sizes).tolist(), longest.tolist(), strict=True):
-            fitting = self.max_tokens // max(width, 1) if self.max_tokens else total
-            rows = max(1, min(self.batch_size or total, fitting)) * world_size
-            count = -(-max(end - place, 0) // rows)
+    def _cut_by_length(self, world_size: int, within_classes: bool) -> np.ndarray:
+        """Batches as large as the limits allow for the class in which they start.
+
+        With `within_classes`, each class is split evenly into batches. Without it, a class's last batch is
+        filled up from the shorter classes that follow.
+        """
+        class_ends = np.cumsum(self._classes.sizes).tolist()
+        starts = []
+        position = 0
+        for class_end, longest in zip(class_ends, self._classes.longest.tolist(), strict=True):
+            rows = self._rows_per_rank(longest) * world_size
+            remaining = max(class_end - position, 0)
+            steps = (remaining + rows - 1) // rows
             if within_classes:
-                starts.append(place + np.arange(count) * (end - place) // count)
-                place = end
+                starts.append(position + np.arange(steps) * remaining // steps)
+                position = class_end
             else:
-                starts.append(place + np.arange(count) * rows)
-                place += count * rows
-        return np.concatenate([*starts, [total]])
+                starts.append(position + np.arange(steps) * rows)
+                position += steps * rows
+        return np.concatenate([*starts, [len(self.lengths)]])
+
+    def _rows_per_rank(self, length: int) -> int:
+        """How many examples of `length` the limits allow in a batch, but at least one."""
+        rows = self.batch_size or len(self.lengths)
+        if self.max_tokens:
+            rows = min(rows, self.max_tokens // max(length, 1))
+        return max(rows, 1)
 
 
-def _at_least(cuts: np.ndarray, rows: int) -> np.ndarray:
-    """Move cuts until each step has `rows` rows, if that can be done.
+def _give_every_rank_a_row(cuts: np.ndarray, world_size: int) -> np.ndarray:
+    """Move cuts until each step has at least `world_size` rows, if that can be done.
 
     A step that gains rows ends with one for each rank, so no limit is broken.
     """
-    floor = np.arange(len(cuts)) * rows
-    if floor[-1] > cuts[-1]:
+    earliest = np.arange(len(cuts)) * world_size
+    spare_rows = cuts[-1] - earliest[-1]
+    if spare_rows < 0:
         return cuts
-    return np.minimum(np.maximum.accumulate(cuts - floor), cuts[-1] - floor[-1]) + floor
+    # A step is too small exactly where the cuts' lead over the earliest possible ones shrinks.
+    # So the lead is made never to shrink, and never to pass the rows that there are to spare.
+    lead = np.maximum.accumulate(cuts - earliest)
+    return earliest + np.minimum(lead, spare_rows)

@@ -11,7 +11,9 @@ from datamodules.core.errors import DataError
 from datamodules.core.sampling.randomness import Permutation, WindowedPermutation, derive_key
 from datamodules.core.storage.ragged import Ragged
 
+# Steps are worked out many at a time, which spreads the cost of each NumPy call.
 _IDS_AT_ONCE = 1 << 14
+_STEPS_AT_ONCE = 1024
 
 
 class Shard(NamedTuple):
@@ -59,27 +61,18 @@ class FixedPlan:
         return self.examples
 
     def steps(self, world_size: int) -> int:
-        full, rest = divmod(self.examples, self.batch_size * world_size)
-        # With one row per rank there is nothing to even out, so the rest joins the last full step.
-        joined = self.batch_size == 1 and full > 0
-        return full + (rest > 0 and not self.drop_last and not joined)
+        full_steps, leftover = divmod(self.examples, self.batch_size * world_size)
+        if self.drop_last or not leftover:
+            return full_steps
+        if self.batch_size == 1 and full_steps > 0:
+            # With one row per rank there is nothing to even out, so the rest joins the last full step.
+            return full_steps
+        return full_steps + 1
 
     def batches(self, epoch: int, shard: Shard, start: int = 0) -> Iterator[np.ndarray]:
-        order = self._order(derive_key("order", self.seed, epoch)) if self.shuffle else None
-        steps, stride = (
-            self.steps(shard.world_size),
-            max(1, _IDS_AT_ONCE // self.batch_size) if order else 1024,
-        )
-        for first in range(start, steps, stride):
-            cuts = self._cuts(np.arange(first, min(first + stride, steps) + 1), shard.world_size)
-            starts, sizes = rank_shares(cuts, shard)
-            if order is None:
-                yield from map(np.arange, starts.tolist(), (starts + sizes).tolist())
-                continue
-            alone = shard.world_size == 1
-            ids = order(np.arange(cuts[0], cuts[-1]) if alone else Ragged.ranges(starts, sizes).values)
-            offsets = [0, *np.cumsum(sizes).tolist()]
-            yield from (ids[a:b].copy() for a, b in pairwise(offsets))
+        if self.shuffle:
+            return self._shuffled_batches(epoch, shard, start)
+        return self._ordered_batches(shard, start)
 
     def identity(self, world_size: int) -> dict[str, Any]:
         return {
@@ -94,32 +87,70 @@ class FixedPlan:
     def in_order(self) -> "FixedPlan":
         return replace(self, shuffle=False)
 
-    def _order(self, key: int) -> Callable[[np.ndarray], np.ndarray]:
+    def _ordered_batches(self, shard: Shard, start: int) -> Iterator[np.ndarray]:
+        for cuts in self._cuts_in_chunks(start, _STEPS_AT_ONCE, shard.world_size):
+            starts, sizes = rank_shares(cuts, shard)
+            stops = starts + sizes
+            yield from map(np.arange, starts.tolist(), stops.tolist())
+
+    def _shuffled_batches(self, epoch: int, shard: Shard, start: int) -> Iterator[np.ndarray]:
+        order = self._order(epoch)
+        steps_at_once = max(1, _IDS_AT_ONCE // self.batch_size)
+        for cuts in self._cuts_in_chunks(start, steps_at_once, shard.world_size):
+            starts, sizes = rank_shares(cuts, shard)
+            if shard.world_size == 1:  # a lone rank's shares touch, and one range is quicker
+                positions = np.arange(cuts[0], cuts[-1])
+            else:
+                positions = Ragged.ranges(starts, sizes).values
+            ids = order(positions)
+            offsets = [0, *np.cumsum(sizes).tolist()]
+            for first, stop in pairwise(offsets):
+                yield ids[first:stop].copy()
+
+    def _order(self, epoch: int) -> Callable[[np.ndarray], np.ndarray]:
+        """The function from positions in the epoch to example ids."""
+        key = derive_key("order", self.seed, epoch)
         if self.window and self.window < self.examples:
             return WindowedPermutation(key, self.examples, self.window)
         return Permutation(key, self.examples)
 
+    def _cuts_in_chunks(self, start: int, steps_at_once: int, world_size: int) -> Iterator[np.ndarray]:
+        """From step `start` on, the [steps in the chunk + 1] bounds of each chunk's global batches."""
+        step_count = self.steps(world_size)
+        for first in range(start, step_count, steps_at_once):
+            stop = min(first + steps_at_once, step_count)
+            yield self._cuts(np.arange(first, stop + 1), world_size)
+
     def _cuts(self, steps: np.ndarray, world_size: int) -> np.ndarray:
-        """The position in the epoch at which each of `steps` begins."""
-        size, count = self.batch_size * world_size, self.steps(world_size)
-        cuts = steps * size
-        if not self.drop_last:
-            cuts[steps == count] = self.examples
-            rest = self.examples - (count - 1) * size
-            if count > 1 and 2 * rest < size:
-                cuts[steps == count - 1] = self.examples - (size + rest) // 2
+        """The position in the epoch at which each of `steps` begins. The step after the last is its end."""
+        global_batch = self.batch_size * world_size
+        cuts = steps * global_batch
+        if self.drop_last:
+            return cuts
+        step_count = self.steps(world_size)
+        cuts[steps == step_count] = self.examples
+        last_batch = self.examples - (step_count - 1) * global_batch
+        if step_count > 1 and 2 * last_batch < global_batch:
+            evened_out = (global_batch + last_batch) // 2
+            cuts[steps == step_count - 1] = self.examples - evened_out
         return cuts
 
 
 def rank_shares(cuts: np.ndarray, shard: Shard) -> tuple[np.ndarray, np.ndarray]:
-    """Where this rank's even share of each global batch starts, and its size."""
-    each, extra = np.divmod(np.diff(cuts), shard.world_size)
-    return cuts[:-1] + each * shard.rank + np.minimum(extra, shard.rank), each + (shard.rank < extra)
+    """Where this rank's even share of each global batch starts, and its size.
+
+    `cuts` is [steps + 1], and both results are [steps]. The lowest ranks each take one leftover row.
+    """
+    rows_each, leftover = np.divmod(np.diff(cuts), shard.world_size)
+    starts = cuts[:-1] + rows_each * shard.rank + np.minimum(leftover, shard.rank)
+    sizes = rows_each + (shard.rank < leftover)
+    return starts, sizes
 
 
 def require_trainable(plan: Plan, world_size: int) -> None:
     """Every rank comes to the same verdict, so none is left waiting."""
-    examples, steps = plan.size(world_size), plan.steps(world_size)
+    examples = plan.size(world_size)
+    steps = plan.steps(world_size)
     if examples and not steps:
         raise DataError("drop_last leaves no training example. Use a smaller batch_size, or drop_last=False.")
     if examples < world_size:

@@ -9,19 +9,21 @@ import math
 import numpy as np
 import xxhash
 
-_BLOCK, _BLOCKS_PER_WINDOW = 1 << 14, 64
-_STEP = np.uint64(0x9E3779B97F4A7C15)
+_LARGEST_BLOCK = 1 << 14
+_BLOCKS_PER_WINDOW = 64
+_SPLITMIX_STEP = np.uint64(0x9E3779B97F4A7C15)
 
 
 def derive_key(*parts: int | str) -> int:
     """A 64-bit key. Neighbouring seeds or epochs give unrelated keys."""
-    return xxhash.xxh3_64_intdigest("/".join(map(str, parts)).encode())
+    text = "/".join(map(str, parts))
+    return xxhash.xxh3_64_intdigest(text.encode())
 
 
 def random_bits(key: int, positions: np.ndarray) -> np.ndarray:
-    """The SplitMix64 stream of `key`, read at `positions`."""
+    """The SplitMix64 stream of `key`, read at `positions`: uint64, in their shape."""
     bits = positions.astype(np.uint64)
-    bits *= _STEP
+    bits *= _SPLITMIX_STEP
     bits += np.uint64(key)
     bits ^= bits >> 30
     bits *= 0xBF58476D1CE4E5B9
@@ -33,7 +35,9 @@ def random_bits(key: int, positions: np.ndarray) -> np.ndarray:
 
 def random_below(key: int, positions: np.ndarray, bounds: np.ndarray | int) -> np.ndarray:
     """One number in [0, bound) for each position."""
-    return (random_bits(key, positions) >> 1).view(np.int64) % bounds
+    bits = random_bits(key, positions)
+    bits >>= 1  # clears the sign bit of the int64
+    return bits.view(np.int64) % bounds
 
 
 def sample_distinct(key: int, ids: np.ndarray, totals: np.ndarray, count: int) -> np.ndarray:
@@ -41,11 +45,14 @@ def sample_distinct(key: int, ids: np.ndarray, totals: np.ndarray, count: int) -
 
     Where the total is under `count`, the row is 0, 1, ..., count - 1, for the caller to mask.
     """
+    # The work is laid out as [count, ids], so that each draw is one contiguous row.
     draws = np.arange(count)[:, None]
-    tops = np.maximum(totals - count, 0) + draws
-    picks = random_below(key, ids * count + draws, tops + 1)
+    highest = np.maximum(totals - count, 0) + draws
+    picks = random_below(key, ids * count + draws, highest + 1)
     for draw in range(1, count):
-        np.copyto(picks[draw], tops[draw], where=(picks[:draw] == picks[draw]).any(0))
+        # A repeat becomes this draw's highest number, which no earlier draw could reach.
+        repeated = (picks[:draw] == picks[draw]).any(axis=0)
+        np.copyto(picks[draw], highest[draw], where=repeated)
     return picks.T
 
 
@@ -61,23 +68,31 @@ class Permutation:
         self.dtype = np.uint32 if self.side < 1 << 16 else np.uint64  # the narrower is quicker
         rounds = 4 if self.side > 256 else 12  # small grids need more rounds to look uniform
         cells = np.arange(rounds * self.side).reshape(rounds, self.side)
-        self.shifts = random_below(key, cells, self.side).astype(np.uint32)
+        self.shifts = random_below(key, cells, self.side).astype(np.uint32)  # [rounds, side]
 
     def __call__(self, positions: np.ndarray) -> np.ndarray:
+        """[N], the numbers that the shuffle puts at the [N] `positions`."""
         ids = self._scramble(positions)
-        while len(outside := np.flatnonzero(ids >= self.size)):
+        outside = np.flatnonzero(ids >= self.size)
+        while len(outside):
             ids[outside] = self._scramble(ids[outside])
+            outside = np.flatnonzero(ids >= self.size)
         return ids
 
     def _scramble(self, positions: np.ndarray) -> np.ndarray:
+        """A shuffle of the whole grid. Each round shifts one coordinate by the other's draw, then swaps."""
         positions = positions.astype(self.dtype)
         rows = positions // self.side
-        left, right = (part.astype(np.uint32, copy=False) for part in (rows, positions - rows * self.side))
+        columns = positions - rows * self.side  # quicker than %
+        left = rows.astype(np.uint32, copy=False)
+        right = columns.astype(np.uint32, copy=False)
         for shifts in self.shifts:
             left += shifts.take(right, mode="wrap")
             # Unsigned subtraction wraps, so the smaller of the two is the sum modulo the side.
-            left, right = right, np.minimum(left, left - np.uint32(self.side))
-        return (left.astype(self.dtype, copy=False) * self.side + right).astype(np.int64)
+            left = np.minimum(left, left - np.uint32(self.side))
+            left, right = right, left
+        rows = left.astype(self.dtype, copy=False)
+        return (rows * self.side + right).astype(np.int64)
 
 
 class WindowedPermutation:
@@ -88,19 +103,32 @@ class WindowedPermutation:
     """
 
     def __init__(self, key: int, size: int, window: int) -> None:
-        self.key, self.size = key, size
-        self.block = max(1, min(_BLOCK, window // _BLOCKS_PER_WINDOW))
-        self.window = window // self.block * self.block
-        self.blocks = Permutation(derive_key(key, "blocks"), size // self.block)
-        self.turn = key % size  # so that the odd rows at the end are other ones in each epoch
+        self.key = key
+        self.size = size
+        self.block_size = max(1, min(_LARGEST_BLOCK, window // _BLOCKS_PER_WINDOW))
+        self.window_size = window // self.block_size * self.block_size
+        self.block_order = Permutation(derive_key(key, "blocks"), size // self.block_size)
+        self.rotation = key % size  # so that the odd rows at the end are other ones in each epoch
 
     def __call__(self, positions: np.ndarray) -> np.ndarray:
-        places, windows = np.empty_like(positions), positions // self.window
-        for window in range(windows.min(initial=self.size), windows.max(initial=-1) + 1):
-            start, inside = window * self.window, windows == window
-            order = Permutation(derive_key(self.key, window), min(self.window, self.size - start))
-            places[inside] = start + order(positions[inside] - start)
-        blocks = places // self.block
-        whole = np.flatnonzero(blocks < self.blocks.size)
-        places[whole] += (self.blocks(blocks[whole]) - blocks[whole]) * self.block
-        return (places + self.turn) % self.size
+        """[N], the numbers that the shuffle puts at the [N] `positions`."""
+        ids = self._shuffle_within_windows(positions)
+        # Whole blocks then change places. A partial block at the end stays where it is.
+        blocks = ids // self.block_size
+        in_whole_block = np.flatnonzero(blocks < self.block_order.size)
+        old_blocks = blocks[in_whole_block]
+        new_blocks = self.block_order(old_blocks)
+        ids[in_whole_block] += (new_blocks - old_blocks) * self.block_size
+        return (ids + self.rotation) % self.size
+
+    def _shuffle_within_windows(self, positions: np.ndarray) -> np.ndarray:
+        shuffled = np.empty_like(positions)
+        windows = positions // self.window_size
+        first_window = windows.min(initial=self.size)  # with no positions, the range is empty
+        last_window = windows.max(initial=-1)
+        for window in range(first_window, last_window + 1):
+            start = window * self.window_size
+            order = Permutation(derive_key(self.key, window), min(self.window_size, self.size - start))
+            inside = windows == window
+            shuffled[inside] = start + order(positions[inside] - start)
+        return shuffled
