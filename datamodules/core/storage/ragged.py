@@ -13,17 +13,20 @@ class Ragged:
 
     values: np.ndarray
     offsets: np.ndarray
+    """[rows + 1]"""
 
     @classmethod
     def from_lengths(cls, values: np.ndarray, lengths: np.ndarray) -> "Ragged":
         offsets = np.zeros(len(lengths) + 1, np.int64)
         np.cumsum(lengths, out=offsets[1:])
-        return cls(np.ascontiguousarray(values), offsets)
+        return cls(values=np.ascontiguousarray(values), offsets=offsets)
 
     @classmethod
     def ranges(cls, starts: np.ndarray, lengths: np.ndarray) -> "Ragged":
-        """Row i counts up from `starts[i]`."""
-        ranges = cls.from_lengths(np.repeat(starts + lengths - np.cumsum(lengths), lengths), lengths)
+        """Row i is the `lengths[i]` numbers that count up from `starts[i]`."""
+        # Each value is its own place in the flat array, plus a shift that is the same along its row.
+        shifts = starts + lengths - np.cumsum(lengths)
+        ranges = cls.from_lengths(np.repeat(shifts, lengths), lengths)
         ranges.values[:] += np.arange(len(ranges.values))
         return ranges
 
@@ -40,29 +43,34 @@ class Ragged:
     def spans(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Where each of `rows` starts, and its length."""
         starts = self.offsets[rows]
-        return starts, self.offsets[1:][rows] - starts
+        lengths = self.offsets[1:][rows] - starts
+        return starts, lengths
 
     def rows_of(self, places: np.ndarray | np.integer) -> Any:
         """The row that holds each place in `values`."""
         return np.searchsorted(self.offsets, places, side="right") - 1
 
     def with_values(self, values: np.ndarray) -> "Ragged":
-        return Ragged(values, self.offsets)
+        return Ragged(values=values, offsets=self.offsets)
 
     def take(self, rows: np.ndarray) -> "Ragged":
-        places = Ragged.ranges(*self.spans(rows))
+        """A copy of `rows`, in that order."""
+        starts, lengths = self.spans(rows)
+        places = Ragged.ranges(starts, lengths)
         return places.with_values(self.values[places.values])
 
     def joined(self, groups: "Ragged") -> "Ragged":
         """For each of `groups`, the rows that it lists, end to end."""
-        if (self.lengths == 1).all():
+        if (self.lengths == 1).all():  # then a row's number is also its place in `values`
             return groups.with_values(self.values.take(groups.values))
         taken = self.take(groups.values)
-        return Ragged(taken.values, taken.offsets[groups.offsets])
+        return Ragged(values=taken.values, offsets=taken.offsets[groups.offsets])
 
     def without(self, places: np.ndarray) -> "Ragged":
         """The same rows, less the values at the sorted `places`."""
-        return Ragged(np.delete(self.values, places), self.offsets - np.searchsorted(places, self.offsets))
+        values = np.delete(self.values, places)
+        removed_before = np.searchsorted(places, self.offsets)
+        return Ragged(values=values, offsets=self.offsets - removed_before)
 
     def pad(
         self,
@@ -81,35 +89,45 @@ class Ragged:
         starts, lengths = self.spans(rows)
         if width is None:
             width = int(lengths.max(initial=0))
-        kept = np.minimum(lengths, width)
+        kept_lengths = np.minimum(lengths, width)
         if keep == "end":
-            starts = starts + (lengths - kept)
-        padded, mask = windows(self.values, starts, width), length_mask(kept, width)
+            starts = starts + (lengths - kept_lengths)
+        # A short row's window runs on into the next rows. The mask says what to blank out.
+        padded = windows(self.values, starts, width)
+        mask = length_mask(kept_lengths, width)
         if closing:
-            cut = np.flatnonzero(lengths > width)
-            padded[cut, width - closing :] = windows(self.values, (starts + lengths)[cut] - closing, closing)
-        return (np.where(mask, padded, fill) if fill else np.multiply(padded, mask, out=padded)), mask
+            truncated = np.flatnonzero(lengths > width)
+            ends = (starts + lengths)[truncated]
+            padded[truncated, width - closing :] = windows(self.values, ends - closing, closing)
+        if fill:
+            return np.where(mask, padded, fill), mask
+        padded *= mask  # pads with 0 in place, which is quicker than np.where
+        return padded, mask
 
 
 def windows(values: np.ndarray, starts: np.ndarray, width: int) -> np.ndarray:
-    """A copy of `values[start:start + width]` for each start. Places past the end hold anything."""
-    last = len(values) - width
+    """[starts, width], a copy of each `values[start:start + width]`. Places past the end hold anything."""
     if width == 0 or len(values) == 0:
         return np.zeros((len(starts), width), values.dtype)
-    if starts.max(initial=0) > last:
-        return values.take(starts[:, None] + np.arange(width), mode="clip")
-    return overlapping(values, width)[starts].view(values.dtype).reshape(-1, width)
+    last_whole_window = len(values) - width
+    if starts.max(initial=0) > last_whole_window:
+        places = starts[:, None] + np.arange(width)
+        return values.take(places, mode="clip")
+    copied = overlapping(values, width)[starts]
+    return copied.view(values.dtype).reshape(-1, width)
 
 
 def length_mask(lengths: np.ndarray, width: int) -> np.ndarray:
     """[rows, width], true on each row's first `lengths[row]` places."""
+    # Each row is a window on `width` trues followed by `width` falses. Copying is quicker than comparing.
     return windows(_true_then_false(width), width - lengths, width)
 
 
 def overlapping(values: np.ndarray, width: int) -> np.ndarray:
-    """Every window as one opaque item, so that indexing copies it in one move."""
-    item = f"V{width * values.itemsize}"
-    return np.ndarray(len(values) - width + 1, item, values.data, strides=(values.itemsize,))
+    """A view whose item i is all the bytes of `values[i:i + width]`, so indexing copies it in one move."""
+    window_count = len(values) - width + 1
+    window_dtype = f"V{width * values.itemsize}"
+    return np.ndarray(window_count, window_dtype, values.data, strides=(values.itemsize,))
 
 
 @lru_cache(maxsize=1024)
