@@ -40,31 +40,35 @@ class CriteoBatch(NamedTuple):
             ) from None
         if len(keys) != self.categorical.shape[1]:
             raise DataError(f"There are {len(keys)} keys for {self.categorical.shape[1]} columns.")
-        values = self.categorical.T.reshape(-1)
-        return KeyedJaggedTensor(
-            list(keys), values, lengths=torch.ones_like(values), stride=len(self.categorical)
-        )
+        values = self.categorical.T.reshape(-1)  # TorchRec wants one column after another
+        lengths = torch.ones_like(values)
+        return KeyedJaggedTensor(list(keys), values, lengths=lengths, stride=len(self.categorical))
 
 
 class Features(NamedTuple):
-    """Some columns, by name."""
+    """A choice of columns, by name."""
 
     dense: list[str] = DENSE
     categorical: list[str] = CATEGORICAL
 
     def share(self, sizes: Sequence[int], world_size: int) -> list["Features"]:
         """Each rank's columns. Tables go largest first to the lightest rank; the lightest gets the dense."""
-        loads, owners = [0] * world_size, {}
-        for size, name in sorted(zip(sizes, self.categorical, strict=True), key=lambda table: -table[0]):
-            owners[name] = loads.index(min(loads))
-            loads[owners[name]] += size
-        return [
-            Features(
-                self.dense if rank == loads.index(min(loads)) else [],
-                [name for name in self.categorical if owners[name] == rank],
-            )
-            for rank in range(world_size)
-        ]
+        table_sizes = zip(self.categorical, sizes, strict=True)
+        largest_first = sorted(table_sizes, key=lambda table: table[1], reverse=True)
+        loads = [0] * world_size
+        rank_of_table = {}
+        for name, size in largest_first:
+            lightest_rank = loads.index(min(loads))
+            rank_of_table[name] = lightest_rank
+            loads[lightest_rank] += size
+
+        dense_rank = loads.index(min(loads))
+        shares = []
+        for rank in range(world_size):
+            dense = self.dense if rank == dense_rank else []
+            categorical = [name for name in self.categorical if rank_of_table[name] == rank]
+            shares.append(Features(dense=dense, categorical=categorical))
+        return shares
 
 
 class Table(Protocol):
@@ -73,7 +77,10 @@ class Table(Protocol):
     def read(
         self, rows: range | np.ndarray, dense: list[int] | None, ids: list[int] | None
     ) -> tuple[np.ndarray, ...]:
-        """New arrays of labels, dense values and ids, for the given columns or else for all."""
+        """New arrays of labels [B], dense values [B, dense columns] and ids [B, category columns].
+
+        `dense` and `ids` give the numbers of the columns to read. None reads all.
+        """
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,8 +97,10 @@ class StoredTable:
     def read(
         self, rows: range | np.ndarray, dense: list[int] | None, ids: list[int] | None
     ) -> tuple[np.ndarray, ...]:
-        labels = _take(self.labels, rows).astype(np.float32)
-        return labels, _part(self.dense, rows, dense), _part(self.ids, rows, ids)
+        labels = _take_rows(self.labels, rows).astype(np.float32)
+        dense_values = _copy_cells(self.dense, rows, dense)
+        category_ids = _copy_cells(self.ids, rows, ids)
+        return labels, dense_values, category_ids
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,21 +116,34 @@ class RowTable:
     def read(
         self, rows: range | np.ndarray, dense: list[int] | None, ids: list[int] | None
     ) -> tuple[np.ndarray, ...]:
-        block, every = _take(self.rows, rows), range(len(rows))
-        counts = _part(block[:, DENSE_PLACES], every, dense)
-        values = transform_dense(counts, self.transform) if self.transform else counts.view(np.float32)
-        return block[:, 0].astype(np.float32), values, _part(block[:, ID_PLACES], every, ids)
+        block = _take_rows(self.rows, rows)
+        all_rows = range(len(rows))
+        stored_dense = _copy_cells(block[:, DENSE_PLACES], all_rows, dense)
+        if self.transform:
+            dense_values = transform_dense(stored_dense, self.transform)
+        else:
+            dense_values = stored_dense.view(np.float32)
+        labels = block[:, 0].astype(np.float32)
+        category_ids = _copy_cells(block[:, ID_PLACES], all_rows, ids)
+        return labels, dense_values, category_ids
 
 
-def _take(array: np.ndarray, rows: range | np.ndarray) -> np.ndarray:
-    return array[rows.start : rows.stop] if isinstance(rows, range) else array.take(rows, 0, mode="clip")
+def _take_rows(array: np.ndarray, rows: range | np.ndarray) -> np.ndarray:
+    """A view for a range of rows, and a copy for an array of them."""
+    if isinstance(rows, range):
+        return array[rows.start : rows.stop]
+    return array.take(rows, axis=0, mode="clip")
 
 
-def _part(array: np.ndarray, rows: range | np.ndarray, columns: list[int] | None) -> np.ndarray:
-    """A new array of some rows and columns."""
+def _copy_cells(array: np.ndarray, rows: range | np.ndarray, columns: list[int] | None) -> np.ndarray:
+    """A new [rows, columns] array. None stands for all columns."""
     if columns is None:
-        return _take(array, rows).copy() if isinstance(rows, range) else _take(array, rows)
-    return _take(array, rows).take(columns, axis=1) if columns else np.empty((len(rows), 0), array.dtype)
+        taken = _take_rows(array, rows)
+        is_view = isinstance(rows, range)
+        return taken.copy() if is_view else taken
+    if not columns:
+        return np.empty((len(rows), 0), array.dtype)
+    return _take_rows(array, rows).take(columns, axis=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,18 +160,32 @@ class ColumnTable:
     def read(
         self, rows: range | np.ndarray, dense: list[int] | None, ids: list[int] | None
     ) -> tuple[np.ndarray, ...]:
-        labels, columns = (
-            _take(self.labels, rows),
-            self.ids if ids is None else [self.ids[column] for column in ids],
-        )
-        values = torch.from_numpy(_part(self.dense, rows, dense)).float().numpy()  # NumPy is slow at float16
-        found = np.empty((len(columns), len(labels)), np.int32)
-        for place, column in enumerate(columns):
-            found[place] = _take(column, rows)
-        return labels.astype(np.float32), values, np.ascontiguousarray(found.T)
+        labels = _take_rows(self.labels, rows).astype(np.float32)
+        stored_dense = _copy_cells(self.dense, rows, dense)
+        dense_values = torch.from_numpy(stored_dense).float().numpy()  # NumPy is slow at float16
+
+        # Filling [columns, B] and transposing once keeps each column's writes contiguous.
+        columns = self.ids if ids is None else [self.ids[number] for number in ids]
+        ids_by_column = np.empty((len(columns), len(labels)), np.int32)
+        for number, column in enumerate(columns):
+            ids_by_column[number] = _take_rows(column, rows)
+        category_ids = np.ascontiguousarray(ids_by_column.T)
+        return labels, dense_values, category_ids
 
 
-def _is_rising(ids: np.ndarray) -> bool:
+def _column_numbers(chosen: list[str], all_names: list[str]) -> list[int] | None:
+    """Where each of `chosen` is in `all_names`, or None if they are all chosen in their order."""
+    if chosen == all_names:
+        return None
+    return [all_names.index(name) for name in chosen]
+
+
+def _is_consecutive(ids: np.ndarray) -> bool:
+    """Whether `ids`, which are all different, count up by one."""
+    if not len(ids):
+        return False
+    if ids.item(-1) - ids.item(0) != len(ids) - 1:  # rules out most shuffled batches without a pass
+        return False
     return not np.count_nonzero(ids[1:] < ids[:-1])
 
 
@@ -159,21 +195,29 @@ class CriteoGather:
     def __init__(
         self, table: Table, features: Features, first: int = 0, labelled: bool = True, fold: int | None = None
     ) -> None:
-        self.table, self.first, self.labelled, self.fold = table, first, labelled, fold
-        self.dense = None if features.dense == DENSE else [DENSE.index(name) for name in features.dense]
-        chosen = features.categorical
-        self.ids = None if chosen == CATEGORICAL else [CATEGORICAL.index(name) for name in chosen]
+        self.table = table
+        self.first = first
+        self.labelled = labelled
+        self.fold = fold
+        self.dense = _column_numbers(features.dense, DENSE)
+        self.ids = _column_numbers(features.categorical, CATEGORICAL)
 
     def __call__(self, ids: np.ndarray, epoch: int) -> CriteoBatch:
-        rows: range | np.ndarray
-        if len(ids) and ids.item(-1) - (low := ids.item(0)) == len(ids) - 1 and _is_rising(ids):
-            rows = range(self.first + low, self.first + low + len(ids))
-        else:
-            rows = ids + self.first if self.first else ids
-        labels, dense, found = self.table.read(rows, self.dense, self.ids)
+        labels, dense_values, category_ids = self.table.read(self._rows(ids), self.dense, self.ids)
+        if self.fold:
+            category_ids = fold_ids(category_ids, self.fold)
         return CriteoBatch(
-            torch.from_numpy(ids),
-            torch.from_numpy(dense),
-            torch.from_numpy(fold_ids(found, self.fold) if self.fold else found),
-            torch.from_numpy(labels) if self.labelled else None,
+            example_id=torch.from_numpy(ids),
+            dense=torch.from_numpy(dense_values),
+            categorical=torch.from_numpy(category_ids),
+            label=torch.from_numpy(labels) if self.labelled else None,
         )
+
+    def _rows(self, ids: np.ndarray) -> range | np.ndarray:
+        """The table's rows for `ids`: a range where possible, because a slice is quicker than a gather."""
+        if _is_consecutive(ids):
+            start = self.first + ids.item(0)
+            return range(start, start + len(ids))
+        if self.first:
+            return ids + self.first
+        return ids

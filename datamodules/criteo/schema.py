@@ -8,24 +8,29 @@ DENSE = [f"I{number}" for number in range(1, 14)]
 CATEGORICAL = [f"C{number}" for number in range(1, 27)]
 ROW_WIDTH = 1 + len(DENSE) + len(CATEGORICAL)
 """The label, the dense values and the categories, in that order."""
-DENSE_PLACES, ID_PLACES = slice(1, 14), slice(14, 40)
+DENSE_PLACES = slice(1, 1 + len(DENSE))
+ID_PLACES = slice(DENSE_PLACES.stop, ROW_WIDTH)
 
 Transform = Literal["facebook", "nvidia"]
 
 
 def transform_dense(counts: np.ndarray, transform: Transform) -> np.ndarray:
     """ln(x + 1) or ln(x + 3). Missing values (NaN), and those whose logarithm is not positive, give 0."""
-    shifted = counts.astype(np.float32) + (1 if transform == "facebook" else 3)
-    return np.log(np.fmax(shifted, 1, out=shifted), out=shifted)
+    shift = 1 if transform == "facebook" else 3
+    values = counts.astype(np.float32)
+    values += shift
+    np.fmax(values, 1, out=values)  # unlike np.maximum, this also turns NaN into 1
+    return np.log(values, out=values)
 
 
 def split_by_time(rows: int, training_rows: int | None = None) -> dict[str, range]:
     """The first 6/7 trains, unless told otherwise, and the rest is halved."""
-    train = rows * 6 // 7 if training_rows is None else training_rows
-    middle = (train + rows + 1) // 2
-    return {"train": range(train), "val": range(train, middle), "test": range(middle, rows)}
+    val_start = rows * 6 // 7 if training_rows is None else training_rows
+    test_start = (val_start + rows + 1) // 2
+    return {"train": range(val_start), "val": range(val_start, test_start), "test": range(test_start, rows)}
 
 
 def fold_ids(ids: np.ndarray, max_cardinality: int) -> np.ndarray:
     """Ids past the table's end wrap round onto it. 0 stays reserved."""
-    return np.where(ids < max_cardinality, ids, 1 + (ids - 1) % (max_cardinality - 1))
+    wrapped = 1 + (ids - 1) % (max_cardinality - 1)
+    return np.where(ids < max_cardinality, ids, wrapped)

@@ -30,40 +30,73 @@ class StreamPlan:
     seed: int = 0
 
     def bounds(self, world_size: int) -> np.ndarray:
-        """Stream i has the tokens from `bounds[i]` up to `bounds[i + 1]`."""
-        ends, count = self.sentence_ends, self.rows * (world_size if self.training else 1)
-        units, name = (self.tokens, "tokens") if ends is None else (len(ends), "documents")
-        if units < count and self.training:
-            hint = "" if ends is None else ", or document='line'"
+        """[streams + 1]. Stream i has the tokens from `bounds[i]` up to `bounds[i + 1]`."""
+        streams = self._stream_count(world_size)
+        even_cuts = np.arange(streams + 1) * self.tokens // streams
+        if self.sentence_ends is None:
+            return even_cuts
+        return _cut_at_sentence_ends(even_cuts, self.sentence_ends)
+
+    def _stream_count(self, world_size: int) -> int:
+        """One stream for each row of a global batch. A tiny evaluation split may have fewer."""
+        if self.sentence_ends is None:
+            available = self.tokens
+            unit = "tokens"
+            hint = ""
+        else:
+            available = len(self.sentence_ends)
+            unit = "documents"
+            hint = ", or document='line'"
+        if not self.training:
+            return min(self.rows, available)
+        rows = self.rows * world_size
+        if available < rows:
             raise DataError(
-                f"The training split has {units} {name}, fewer than the {count} rows of a global batch. "
+                f"The training split has {available} {unit}, fewer than the {rows} rows of a global batch. "
                 f"Use a smaller batch_size{hint}."
             )
-        streams = np.arange(min(count, units) + 1)
-        cuts = streams * self.tokens // streams[-1]
-        if ends is None:
-            return cuts
-        # Move each cut on to a sentence's end, but leave every stream a sentence.
-        spare = np.maximum.accumulate(np.searchsorted(ends, cuts[1:]) - streams[:-1])
-        return np.append(0, ends[np.minimum(spare, units - streams[-1]) + streams[:-1]])
+        return rows
 
     def size(self, world_size: int) -> int:
-        return (len(self.bounds(world_size)) - 1) * self.steps(world_size)
+        return self._stream_count(world_size) * self.steps(world_size)
 
     def steps(self, world_size: int) -> int:
-        lengths = np.diff(self.bounds(world_size))
-        return int(lengths.min() // self.length if self.drop_last else -(-lengths.max() // self.length))
+        stream_lengths = np.diff(self.bounds(world_size))
+        if self.drop_last:
+            return int(stream_lengths.min()) // self.length
+        return (int(stream_lengths.max()) + self.length - 1) // self.length
 
     def batches(self, epoch: int, shard: Shard, start: int = 0) -> Iterator[np.ndarray]:
-        streams, steps = np.arange(len(self.bounds(shard.world_size)) - 1), self.steps(shard.world_size)
-        if self.shuffle and epoch:
-            streams = Permutation(derive_key("streams", self.seed, epoch), len(streams))(streams)
-        firsts = np.array_split(streams, shard.world_size)[shard.rank] * steps
-        return (firsts + step for step in range(start, steps))
+        streams = np.arange(self._stream_count(shard.world_size))
+        if self.shuffle and epoch > 0:
+            order = Permutation(derive_key("streams", self.seed, epoch), len(streams))
+            streams = order(streams)
+        rank_streams = np.array_split(streams, shard.world_size)[shard.rank]
+        steps = self.steps(shard.world_size)
+        first_ids = rank_streams * steps
+        return (first_ids + step for step in range(start, steps))
 
     def identity(self, world_size: int) -> dict[str, Any]:
-        own = {"batch_size x devices": self.rows * world_size, "steps": self.steps(world_size)}
-        return own | {"shuffle": self.shuffle, "drop_last": self.drop_last, "seed": self.seed}
+        return {
+            "batch_size x devices": self.rows * world_size,
+            "steps": self.steps(world_size),
+            "shuffle": self.shuffle,
+            "drop_last": self.drop_last,
+            "seed": self.seed,
+        }
 
     def in_order(self) -> "StreamPlan":
         return replace(self, shuffle=False)
+
+
+def _cut_at_sentence_ends(cuts: np.ndarray, sentence_ends: np.ndarray) -> np.ndarray:
+    """Move each of the [streams + 1] `cuts` on to a sentence's end, but leave every stream a sentence."""
+    streams = len(cuts) - 1
+    last_sentences = np.searchsorted(sentence_ends, cuts[1:])
+    # Stream i can end with sentence i at the earliest, and is empty where the lead over that shrinks.
+    # So the lead is made never to shrink, and never to pass the sentences that there are to spare.
+    earliest = np.arange(streams)
+    lead = np.maximum.accumulate(last_sentences - earliest)
+    spare_sentences = len(sentence_ends) - streams
+    last_sentences = earliest + np.minimum(lead, spare_sentences)
+    return np.append(0, sentence_ends[last_sentences])
