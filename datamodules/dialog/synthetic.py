@@ -8,28 +8,41 @@ import pyarrow as pa
 from datamodules.core.sources.fake import join_rows, pseudo_words, skewed, tsv_bytes
 
 _TOPICS = 8
+_EMOTIONS = 7
+_QUESTION_ACT = 2
 
 
 def write_corpus(folder: Path, dialogues: int = 600, words: int = 200) -> None:
-    for seed, (split, count) in enumerate({"train": 10, "validation": 1, "test": 1}.items()):
-        write_split(folder, split, dialogues * count // 10, words, seed)
+    split_sizes = {"train": dialogues, "validation": dialogues // 10, "test": dialogues // 10}
+    for seed, (split, size) in enumerate(split_sizes.items()):
+        write_split(folder, split, size, words, seed)
 
 
 def write_split(root: Path, split: str, dialogues: int, words: int, seed: int) -> None:
-    random, folder = np.random.RandomState(seed), root / split
-    turns = 1 + random.geometric(0.2, dialogues)
-    topics = random.randint(_TOPICS, size=dialogues).repeat(turns)
-    lengths = random.lognormal(1.9, 0.6, len(topics)).astype(np.int64) + 1
-    tokens = skewed(random, words // _TOPICS, lengths.sum()) * _TOPICS + topics.repeat(lengths)
-    acts = random.randint(1, 5, len(topics))
-    texts = join_rows(pseudo_words(words).take(tokens), lengths, " ").to_pylist()
-    columns = {
-        "dialogues": [
-            f"{text} {'?' if act == 2 else '.'} __eou__" for text, act in zip(texts, acts, strict=True)
-        ],
+    """Write the split's texts, acts and emotions: three files with a line for each dialogue."""
+    random = np.random.RandomState(seed)
+    turn_counts = 1 + random.geometric(0.2, dialogues)
+    turn_topics = random.randint(_TOPICS, size=dialogues).repeat(turn_counts)
+    turn_lengths = random.lognormal(1.9, 0.6, len(turn_topics)).astype(np.int64) + 1
+    # Word i belongs to topic i % _TOPICS.
+    ranks = skewed(random, words // _TOPICS, turn_lengths.sum())
+    tokens = ranks * _TOPICS + turn_topics.repeat(turn_lengths)
+    acts = random.randint(1, 5, len(turn_topics))
+    emotions = turn_topics % _EMOTIONS
+
+    texts = join_rows(pseudo_words(words).take(tokens), turn_lengths, " ").to_pylist()
+    utterances = []
+    for text, act in zip(texts, acts, strict=True):
+        punctuation = "?" if act == _QUESTION_ACT else "."
+        utterances.append(f"{text} {punctuation} __eou__")
+
+    cells_by_file = {
+        "dialogues": utterances,
         "dialogues_act": acts.astype(str),
-        "dialogues_emotion": (topics % 7).astype(str),
+        "dialogues_emotion": emotions.astype(str),
     }
+    folder = root / split
     folder.mkdir(parents=True, exist_ok=True)
-    for name, cells in columns.items():
-        (folder / f"{name}_{split}.txt").write_bytes(tsv_bytes([join_rows(pa.array(cells), turns, " ")]))
+    for name, cells in cells_by_file.items():
+        lines = join_rows(pa.array(cells), turn_counts, " ")
+        (folder / f"{name}_{split}.txt").write_bytes(tsv_bytes([lines]))
