@@ -18,6 +18,7 @@ COMMANDS = {
     "cache": "list the prepared stores; --remove NAME removes some",
     "list": "show the presets, with their sizes and licences",
 }
+_PRINTING_COMMANDS = ("list", "cache", "describe")
 _USAGE = """usage: datamodules COMMAND [--data PRESET] [--data.OPTION VALUE] [--model.OPTION VALUE] [...]
 
 {commands}
@@ -30,8 +31,10 @@ _USAGE = """usage: datamodules COMMAND [--data PRESET] [--data.OPTION VALUE] [--
 
 
 def main(args: Sequence[str] | None = None) -> None:
+    if args is None:
+        args = sys.argv[1:]
     try:
-        _run(list(sys.argv[1:] if args is None else args))
+        _run(list(args))
     except DataError as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         raise SystemExit(1) from None
@@ -39,21 +42,28 @@ def main(args: Sequence[str] | None = None) -> None:
 
 def _run(args: list[str]) -> None:
     if not args or args[0] in ("-h", "--help"):
-        print(_USAGE.format(commands="\n".join(f"  {name:<10}{what}" for name, what in COMMANDS.items())))
+        lines = [f"  {name:<10}{summary}" for name, summary in COMMANDS.items()]
+        print(_USAGE.format(commands="\n".join(lines)))
         raise SystemExit(0 if args else 2)
     command, *flags = args
     if command not in COMMANDS:
         raise unknown("command", command, COMMANDS)
-    printing = command in ("list", "cache", "describe")
-    with suppress(*[BrokenPipeError] * printing):  # as in `list | head`
-        if command == "list":
-            print(presets.describe_all())
-        elif command == "cache":
-            from datamodules.cli import cache
+    if command in _PRINTING_COMMANDS:
+        with suppress(BrokenPipeError):  # as in `list | head`
+            _run_command(command, flags)
+    else:
+        _run_command(command, flags)
 
-            cache.run(flags)
-        else:
-            _run_with_lightning(command, flags)
+
+def _run_command(command: str, flags: list[str]) -> None:
+    if command == "list":
+        print(presets.describe_all())
+    elif command == "cache":
+        from datamodules.cli import cache
+
+        cache.run(flags)
+    else:
+        _run_with_lightning(command, flags)
 
 
 def _run_with_lightning(command: str, flags: list[str]) -> None:
@@ -63,11 +73,11 @@ def _run_with_lightning(command: str, flags: list[str]) -> None:
         from datamodules.cli.arguments import expand
 
         flags = expand(command, flags)
-        first = "datamodules.cli.trainer" not in sys.modules
+        first_import = "datamodules.cli.trainer" not in sys.modules
         from datamodules.cli import trainer
 
-        if first:
-            gc.freeze()
+        if first_import:
+            gc.freeze()  # later collections pass over all that the imports made
     finally:
         gc.enable()
     trainer.run(command, flags)

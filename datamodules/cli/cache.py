@@ -3,10 +3,11 @@
 import argparse
 from datetime import datetime
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 from datamodules.core.errors import DataError, printable, quote
 from datamodules.core.storage.cache import cache_folder
-from datamodules.core.storage.inventory import entries, size_on_disk, spell_size
+from datamodules.core.storage.inventory import Entry, entries, size_on_disk, spell_size
 
 
 def run(flags: list[str]) -> None:
@@ -21,28 +22,38 @@ def run(flags: list[str]) -> None:
     )
     options = parser.parse_args(flags)
     cache = cache_folder(options.cache_dir)
-    found = {entry.folder.name: entry for entry in entries(cache)}
-
+    stores = {entry.folder.name: entry for entry in entries(cache)}
     if options.remove:
-        for pattern in options.remove:
-            if not any(fnmatchcase(name, pattern) for name in found):
-                raise DataError(f"No store in {cache} matches {quote(pattern)}. `cache` lists their names.")
-        for name, entry in found.items():
-            if any(fnmatchcase(name, pattern) for pattern in options.remove):
-                size = size_on_disk(entry.folder)
-                entry.remove(cache)
-                print(printable(f"Removed {name} ({spell_size(size)})"))
-        return
+        _remove_stores(cache, stores, patterns=options.remove)
+    else:
+        _list_stores(cache, stores)
 
-    sizes = {name: size_on_disk(entry.folder) for name, entry in found.items()}
-    for name, entry in found.items():
+
+def _remove_stores(cache: Path, stores: dict[str, Entry], patterns: list[str]) -> None:
+    """Remove the stores that match a pattern. If any pattern matches none, nothing is removed."""
+    for pattern in patterns:
+        if not any(fnmatchcase(name, pattern) for name in stores):
+            raise DataError(f"No store in {cache} matches {quote(pattern)}. `cache` lists their names.")
+    for name, entry in stores.items():
+        if any(fnmatchcase(name, pattern) for pattern in patterns):
+            size = size_on_disk(entry.folder)
+            entry.remove(cache)
+            print(printable(f"Removed {name} ({spell_size(size)})"))
+
+
+def _list_stores(cache: Path, stores: dict[str, Entry]) -> None:
+    sizes = {name: size_on_disk(entry.folder) for name, entry in stores.items()}
+    for name, entry in stores.items():
         built = datetime.fromtimestamp(entry.folder.stat().st_mtime)
         state = "  (unfinished)" if entry.files is None else ""
-        print(printable(f"{spell_size(sizes[name]):>10}  {built:%Y-%m-%d %H:%M}  {name}{state}"))
-    print(printable(f"{spell_size(sum(sizes.values())):>10}  in all, in {cache}"))
-    if downloaded := size_on_disk(cache / "downloads"):
-        print(
-            printable(
-                f"{spell_size(downloaded):>10}  of raw files in {cache / 'downloads'}, never removed here"
-            )
-        )
+        _print_row(sizes[name], f"{built:%Y-%m-%d %H:%M}  {name}{state}")
+    _print_row(sum(sizes.values()), f"in all, in {cache}")
+
+    downloads = cache / "downloads"
+    downloads_size = size_on_disk(downloads)
+    if downloads_size:
+        _print_row(downloads_size, f"of raw files in {downloads}, never removed here")
+
+
+def _print_row(size: int, description: str) -> None:
+    print(printable(f"{spell_size(size):>10}  {description}"))

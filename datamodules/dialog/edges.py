@@ -37,20 +37,24 @@ def read_edges(file: RawFile, record_turns: np.ndarray) -> tuple[Ragged, np.ndar
 
 
 def _checked(record: dict[str, Any], turns: int) -> tuple[list[int], list[int], list[float]]:
+    """The sources, targets and weights of a graph on `turns` turns. A ValueError says what is wrong."""
     match record.get("edge_index"):
         case [list(sources), list(targets)] if len(sources) == len(targets):
             weights = record.get("edge_weight", [1] * len(sources))
         case _:
             raise ValueError('"edge_index" must be two lists of one length: the sources and the targets')
     for turn in sources + targets:
-        if type(turn) not in (int, float) or turn % 1:
+        is_whole_number = type(turn) in (int, float) and turn % 1 == 0
+        if not is_whole_number:
             raise ValueError(f'{quote(json.dumps(turn))} in "edge_index" is not a whole number')
         if not 0 <= turn < turns:
             raise ValueError(f"an edge names turn {quote(turn)}, and the {turns} turns are numbered from 0")
-    if not isinstance(weights, list) or len(weights) != len(sources) or not all(map(_is_weight, weights)):
+    one_for_each_edge = isinstance(weights, list) and len(weights) == len(sources)
+    if not one_for_each_edge or not all(map(_is_weight, weights)):
         raise ValueError('"edge_weight" must be one finite number for each edge')
     return sources, targets, weights
 
 
 def _is_weight(value: Any) -> bool:
+    """Whether `value` is a finite number that float32 can hold. `isinstance` would let a bool pass."""
     return type(value) in (int, float) and abs(value) <= _HEAVIEST
