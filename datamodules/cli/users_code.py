@@ -9,7 +9,8 @@ from pathlib import Path
 def reach_users_code() -> None:
     """Whichever `models` Python finds first keeps its names, and gains the other's modules."""
     models = import_module("models")
-    own = list(getattr(models, "__path__", []))
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
-    models.__path__ = pkgutil.extend_path(own, "models")
+    package_folders = list(getattr(models, "__path__", []))
+    working_folder = str(Path.cwd())
+    if working_folder not in sys.path:
+        sys.path.append(working_folder)
+    models.__path__ = pkgutil.extend_path(package_folders, "models")

@@ -44,68 +44,95 @@ def dataset_loader(
         workers: Processes that run `__getitem__` and `collate`, which must then be picklable.
     """
     require_at_least(0, workers=workers)
-    if not isinstance(lengths, LengthSampler):
-        lengths = SortingSampler(lengths, batch_size=batch_size, max_tokens=max_tokens, seed=seed or 0)
-    elif (batch_size, max_tokens, seed) != (None, None, None):
-        raise DataError("With a sampler, set batch_size, max_tokens and seed on the sampler.")
-    plan = lengths.plan
+    if isinstance(lengths, LengthSampler):
+        if (batch_size, max_tokens, seed) != (None, None, None):
+            raise DataError("With a sampler, set batch_size, max_tokens and seed on the sampler.")
+        sampler = lengths
+    else:
+        sampler = SortingSampler(lengths, batch_size=batch_size, max_tokens=max_tokens, seed=seed or 0)
+    plan = sampler.plan
     if len(plan.lengths) != len(dataset):
         raise DataError(f"There are {len(plan.lengths)} lengths for {len(dataset)} examples.")
+
     fetch = _Fetch(dataset, collate or PadCollate())
     gather = _InWorkers(fetch, workers, plan.seed) if workers else fetch
-    prefetch = 2 * workers or None
-    loader: Loader = (
-        TrainLoader(plan, gather, prefetch=prefetch)
-        if training
-        else Loader(plan.in_order(), gather, prefetch=prefetch)
-    )
-    loader.threads, loader.bursts = max(workers, 1), False
+    prefetch = 2 * workers if workers else None
+    loader: Loader
+    if training:
+        loader = TrainLoader(plan, gather, prefetch=prefetch)
+    else:
+        loader = Loader(plan.in_order(), gather, prefetch=prefetch)
+    loader.threads = max(workers, 1)  # each thread waits for one worker's batch
+    loader.bursts = False
     return loader
 
 
 class _Fetch:
+    """Makes the batch for a step's example ids."""
+
     def __init__(self, dataset: Any, collate: Collate) -> None:
-        self.dataset, self.collate = dataset, collate
+        self.dataset = dataset
+        self.collate = collate
 
     def __call__(self, ids: np.ndarray, epoch: int) -> Any:
-        indices = ids.tolist() or [0]  # a rank with no example gets the shapes of one, with zero rows
-        several = getattr(self.dataset, "__getitems__", None)
-        batch = self.collate(several(indices) if several else [self.dataset[index] for index in indices])
-        if not len(ids):
-            batch = apply_to_collection(
-                batch, torch.Tensor, lambda tensor: tensor[:0] if tensor.ndim else tensor
-            )
+        if len(ids):
+            batch = self.collate(self._examples(ids.tolist()))
+        else:  # a rank with no example gets the shapes of one, with zero rows
+            batch = self.collate(self._examples([0]))
+            batch = apply_to_collection(batch, torch.Tensor, _without_rows)
         if isinstance(batch, dict):
             batch.setdefault("example_id", torch.from_numpy(ids))
         return batch
 
+    def _examples(self, indices: list[int]) -> list[Any]:
+        get_items = getattr(self.dataset, "__getitems__", None)
+        if get_items:
+            return get_items(indices)
+        return [self.dataset[index] for index in indices]
 
-_workers_fetch: list[_Fetch] = []
+
+def _without_rows(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor[:0] if tensor.ndim else tensor
+
+
+_worker_fetch: _Fetch
+"""Set once in each worker process, so that the dataset is not pickled again for each batch."""
 
 
 def _start_worker(fetch: _Fetch) -> None:
+    global _worker_fetch
+    _worker_fetch = fetch
     torch.set_num_threads(1)
-    _workers_fetch.append(fetch)
 
 
 def _fetch_in_worker(ids: np.ndarray, epoch: int, seed: int) -> Any:
+    # The batch's first id, if it has one, decides the seed. So it does not matter which worker runs it.
     seed_globally(derive_key("worker", seed, epoch, *ids[:1]))
-    return _workers_fetch[0](ids, epoch)
+    return _worker_fetch(ids, epoch)
 
 
 class _InWorkers:
     """The processes start at the first batch and end with the loader. Forks can hang DDP, so they spawn."""
 
     def __init__(self, fetch: _Fetch, workers: int, seed: int) -> None:
-        self.fetch, self.workers, self.seed = fetch, workers, seed
+        self.fetch = fetch
+        self.workers = workers
+        self.seed = seed
         self._pool: ProcessPoolExecutor | None = None
         self._starting = Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """Neither the pool nor the lock can be pickled, so a copy makes new ones."""
         return _InWorkers, (self.fetch, self.workers, self.seed)
 
     def __call__(self, ids: np.ndarray, epoch: int) -> Any:
         with self._starting:
-            spawn = multiprocessing.get_context("spawn")
-            self._pool = self._pool or ProcessPoolExecutor(self.workers, spawn, _start_worker, (self.fetch,))
-        return self._pool.submit(_fetch_in_worker, ids, epoch, self.seed).result()
+            if self._pool is None:
+                self._pool = ProcessPoolExecutor(
+                    max_workers=self.workers,
+                    mp_context=multiprocessing.get_context("spawn"),
+                    initializer=_start_worker,
+                    initargs=(self.fetch,),
+                )
+        future = self._pool.submit(_fetch_in_worker, ids, epoch, self.seed)
+        return future.result()

@@ -46,16 +46,26 @@ class LengthSampler(Sampler[list[int]]):
             1, batch_size=self.batch_size, max_tokens=self.max_tokens, accumulate=self.accumulate
         )
         lengths = checked_lengths(self.lengths)
-        rows, tokens = (
-            limit and max(1, limit // self.accumulate) for limit in (self.batch_size, self.max_tokens)
-        )
         self.plan = GroupedPlan(
-            lengths, rows, tokens, self._boundaries(lengths), self.shuffle, seed=self.seed
+            lengths=lengths,
+            batch_size=self._per_batch(self.batch_size),
+            max_tokens=self._per_batch(self.max_tokens),
+            boundaries=self._boundaries(lengths),
+            shuffle=self.shuffle,
+            seed=self.seed,
         )
         self._batches = TrainLoader(self.plan, _as_list, prefetch=0)
-        fit_loop.allow_rebuilding(self, {option.name: getattr(self, option.name) for option in fields(self)})
+        arguments = {option.name: getattr(self, option.name) for option in fields(self)}
+        fit_loop.allow_rebuilding(self, arguments)
+
+    def _per_batch(self, limit: int | None) -> int | None:
+        """One batch's part of a limit that is set for a whole optimiser step."""
+        if limit is None:
+            return None
+        return max(1, limit // self.accumulate)
 
     def _boundaries(self, lengths: np.ndarray) -> np.ndarray | None:
+        """The longest length of each bucket but the last, or None for no buckets."""
         return None
 
     def __len__(self) -> int:

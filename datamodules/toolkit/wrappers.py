@@ -4,7 +4,7 @@ import pickle
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing
-from itertools import repeat, takewhile
+from itertools import repeat
 from pathlib import Path
 from typing import IO, Any
 
@@ -38,13 +38,18 @@ class Cached(_Wrapper):
         self, loader: Any, folder: str | Path | None = None, shuffle: bool = False, seed: int = 0
     ) -> None:
         super().__init__(loader)
-        self.folder, self.shuffle, self.seed = folder, shuffle, seed
+        self.folder = folder
+        self.shuffle = shuffle
+        self.seed = seed
         self._file: IO[bytes] | None = None
-        self._places: list[int] = []
+        self._offsets: list[int] = []
         self._replays = 0
 
     def __iter__(self) -> Iterator[Any]:
-        yield from self._replay(self._file) if self._file else self._record()
+        if self._file:
+            yield from self._replay(self._file)
+        else:
+            yield from self._record()
 
     def close(self) -> None:
         """Free the disk space. The next pass reads the loader again."""
@@ -53,30 +58,37 @@ class Cached(_Wrapper):
         self._file = None
 
     def _record(self) -> Iterator[Any]:
-        file, places = tempfile.TemporaryFile(dir=self.folder), []  # noqa: SIM115
+        file = tempfile.TemporaryFile(dir=self.folder)  # noqa: SIM115
+        offsets = []
         try:
             steps = len(self)
-        except TypeError:
+        except TypeError:  # the loader has no length
             steps = None
         try:
             for batch in self.loader:
-                places.append(file.tell())
+                offsets.append(file.tell())
                 pickle.dump(batch, file)
-                if len(places) == steps:  # a Trainer stops at the last batch, and never asks for the end
-                    self._file, self._places = file, places
+                if len(offsets) == steps:  # a Trainer stops at the last batch, and never asks for the end
+                    self._keep(file, offsets)
                 yield batch
-            self._file, self._places = file, places
+            self._keep(file, offsets)
         finally:
-            if self._file is not file:
+            if self._file is not file:  # the pass was cut short
                 file.close()
 
+    def _keep(self, file: IO[bytes], offsets: list[int]) -> None:
+        """Replay `file` from now on. Batch i starts at byte `offsets[i]`."""
+        self._file = file
+        self._offsets = offsets
+
     def _replay(self, file: IO[bytes]) -> Iterator[Any]:
-        order = np.arange(len(self._places))
+        steps = np.arange(len(self._offsets))
         if self.shuffle:
             self._replays += 1
-            order = Permutation(derive_key("replay", self.seed, self._replays), len(order))(order)
-        for step in order:
-            file.seek(self._places[step])
+            order = Permutation(derive_key("replay", self.seed, self._replays), len(steps))
+            steps = order(steps)
+        for step in steps:
+            file.seek(self._offsets[step])
             yield pickle.load(file)  # this process wrote it
 
 
@@ -91,10 +103,18 @@ class Prefetched(_Wrapper):
     def __iter__(self) -> Iterator[Any]:
         source = iter(self.loader)
         first = next(source, _END)  # on the caller's thread, where our own loaders look for their Trainer
-        if first is not _END:
-            yield first
-            with closing(map_ahead(lambda _: next(source, _END), repeat(None), 1, self.batches)) as ahead:
-                yield from takewhile(lambda batch: batch is not _END, ahead)
+        if first is _END:
+            return
+        yield first
+
+        def read_next(_: None) -> Any:
+            return next(source, _END)
+
+        with closing(map_ahead(read_next, repeat(None), threads=1, ahead=self.batches)) as batches:
+            for batch in batches:
+                if batch is _END:
+                    return
+                yield batch
 
 
 class OnDevice(_Wrapper):
