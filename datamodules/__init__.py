@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from datamodules.core.errors import DataError as DataError
     from datamodules.core.module import CorpusDataModule as CorpusDataModule
     from datamodules.core.runtime.callbacks import ExactResume as ExactResume
+    from datamodules.core.runtime.predictions import PredictionWriter as PredictionWriter
     from datamodules.criteo.batches import CriteoBatch as CriteoBatch
     from datamodules.criteo.module import CriteoDataModule as CriteoDataModule
     from datamodules.dialog.batches import DialogBatch as DialogBatch
@@ -41,6 +42,7 @@ _HOMES = {
     "MindBatch": "mind.batches",
     "MindDataModule": "mind.module",
     "News": "mind.batches",
+    "PredictionWriter": "core.runtime.predictions",
     "TableBatch": "table.batches",
     "TableDataModule": "table.module",
     "BucketSampler": "toolkit.samplers",

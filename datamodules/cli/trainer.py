@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 from jsonargparse import set_parsing_settings
 from lightning.pytorch import LightningDataModule
+from lightning.pytorch.callbacks import BasePredictionWriter
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
@@ -21,6 +22,7 @@ from datamodules.core.console import say
 from datamodules.core.errors import DataError
 from datamodules.core.module import CorpusDataModule
 from datamodules.core.runtime.callbacks import ExactResume
+from datamodules.core.runtime.predictions import PredictionWriter
 
 set_parsing_settings(docstring_parse_attribute_docstrings=True)
 _PARSER_NOISE = re.compile(
@@ -64,11 +66,15 @@ class _CLI(LightningCLI):
         """Lightning would let the checkpoint win over the flags. `expand` has put it before them."""
 
     def _instantiate_trainer(self, config: dict[str, Any], callbacks: list[Any]) -> Any:
+        given = config["callbacks"] if isinstance(config["callbacks"], list) else [config["callbacks"]]
+        if self.subcommand == "predict" and not getattr(self.model, "writes_predictions", False):
+            writers = (PredictionWriter, BasePredictionWriter)
+            if not any(isinstance(callback, writers) for callback in given):
+                callbacks = [*callbacks, PredictionWriter()]
         if self.subcommand == "fit":
             parser = self._parser("fit")
             settings = json.loads(parser.dump(self.config["fit"], format="json", skip_none=False))
             callbacks = [*callbacks, RunSettings(settings)]
-            given = config["callbacks"] if isinstance(config["callbacks"], list) else [config["callbacks"]]
             if not any(isinstance(callback, ExactResume) for callback in given):
                 seed = settings["seed_everything"]
                 callbacks.append(ExactResume(None if seed is False else seed))
