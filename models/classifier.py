@@ -5,13 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torchmetrics.classification import MulticlassAccuracy, MulticlassF1Score
 
-from datamodules import DataError, TableBatch
+from datamodules import TableBatch
 from datamodules.core.errors import require_at_least
-from models._shared.base import ReferenceModel
-from models._shared.metrics import ExactMean
-from models._shared.text_encoders import load_encoder
+from models._shared.pretrained import build_encoder
+from models._shared.tasks.classification import ClassificationTask
 
 
 class ConvolutionalEncoder(nn.Module):
@@ -19,40 +17,31 @@ class ConvolutionalEncoder(nn.Module):
 
     def __init__(self, vocabulary: int, width: int, layers: int, dropout: float) -> None:
         super().__init__()
-        self.tokens, self.types = (nn.Parameter(torch.randn(size, width) * 0.1) for size in (vocabulary, 2))
+        self.tokens = nn.Parameter(torch.randn(vocabulary, width) * 0.1)
+        self.types = nn.Parameter(torch.randn(2, width) * 0.1)
         self.layers = nn.ModuleList(nn.Linear(3 * width, width) for _ in range(layers))
         self.dropout = nn.Dropout(dropout)
 
     def forward(
         self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor | None = None
     ) -> Tensor:
-        types = (
-            self.types[0] if token_type_ids is None else F.embedding(token_type_ids.clamp(max=1), self.types)
-        )
-        vectors = self.dropout(F.embedding(input_ids, self.tokens) + types)
+        """[B, T] to [B, T, width]."""
+        if token_type_ids is None:
+            type_vectors = self.types[0]
+        else:
+            type_vectors = F.embedding(token_type_ids.clamp(max=1), self.types)
+        vectors = self.dropout(F.embedding(input_ids, self.tokens) + type_vectors)
         for layer in self.layers:
             padded = F.pad(vectors * attention_mask[..., None], (0, 0, 1, 1))
-            vectors = vectors + layer(torch.cat([padded[:, :-2], padded[:, 1:-1], padded[:, 2:]], 2)).relu()
+            previous = padded[:, :-2]
+            current = padded[:, 1:-1]
+            following = padded[:, 2:]
+            windows = torch.cat([previous, current, following], dim=2)
+            vectors = vectors + layer(windows).relu()
         return vectors
 
 
-class Error(ExactMean):
-    """The mean absolute error (power 1) or the root mean squared one (2), from errors in units of `scale`."""
-
-    higher_is_better = False
-
-    def __init__(self, power: int, scale: float) -> None:
-        super().__init__()
-        self.power, self.scale = power, scale
-
-    def update(self, predictions: Tensor, targets: Tensor) -> None:  # type: ignore[override]
-        super().update(((predictions - targets) / self.scale).abs() ** self.power)
-
-    def compute(self) -> Tensor:
-        return super().compute() ** (1 / self.power) * self.scale
-
-
-class Classifier(ReferenceModel):
+class Classifier(ClassificationTask):
     """Pools an encoder's vectors by their mean and their maximum, adds the numeric features, and projects.
 
     Args:
@@ -63,11 +52,10 @@ class Classifier(ReferenceModel):
         dropout: On the small encoder's embeddings, and on the pooled vector.
         lr: Adam's learning rate. Unset: 1e-3, or 3e-5 for a Hugging Face encoder.
         predictions: The file that predict writes, under the Trainer's default_root_dir.
+        encoder_config: Filled in by the model, so that its checkpoints need no encoder files. Leave it unset.
     """
 
     encoder: Any
-    feature_mean: Tensor
-    feature_std: Tensor
 
     def __init__(
         self,
@@ -78,91 +66,47 @@ class Classifier(ReferenceModel):
         dropout: float = 0.3,
         lr: float | None = None,
         predictions: str = "prediction.csv",
+        encoder_config: dict[str, Any] | None = None,
     ) -> None:
-        super().__init__()
-        encoder, predictions = encoder and str(encoder), str(predictions)
+        super().__init__(sizes)
+        # A checkpoint that holds a Path cannot be loaded with weights_only.
+        encoder = None if encoder is None else str(encoder)
+        predictions = str(predictions)
         self.save_hyperparameters()
         require_at_least(1, width=width)
-        self.classes: list[str] = sizes["classes"]
-        if not sizes["task"] or len(self.classes) == 1:
-            raise DataError("A model needs a label column with two or more values in the training file.")
-        self.encoder = (
-            load_encoder(encoder, sizes["tokenizer"])
-            if encoder
-            else ConvolutionalEncoder(sizes["vocabulary"], width, layers, dropout)
-        )
-        features, target = (
-            sizes.get("features", {"mean": [], "std": []}),
-            sizes.get("labels", {"mean": 0, "std": 1}),
-        )
-        for name, values in {"feature_mean": features["mean"], "feature_std": features["std"]}.items():
-            self.register_buffer(name, torch.tensor(values))
-        self.register_buffer("target", torch.tensor([target["mean"], target["std"]], dtype=torch.float32))
-        config = getattr(self.encoder, "config", None)
-        pooled = 2 * (config.hidden_size if config else width)
-        self.dropout, self.output = (
-            nn.Dropout(dropout),
-            nn.Linear(pooled + len(features["mean"]), len(self.classes) or 1),
-        )
-        self.metrics: Any = nn.ModuleDict({split: self._metrics(target["std"]) for split in ("val", "test")})
 
-    def _metrics(self, scale: float) -> nn.ModuleDict:
-        if not self.classes:
-            return nn.ModuleDict({"mae": Error(1, scale), "rmse": Error(2, scale)})
-        accuracy = MulticlassAccuracy(len(self.classes), average="micro", validate_args=False)
-        return nn.ModuleDict(
-            {"accuracy": accuracy, "macro_f1": MulticlassF1Score(len(self.classes), validate_args=False)}
-        )
-
-    def forward(self, batch: TableBatch) -> Tensor:
-        """Logits [B, classes], or targets [B] in the label's own unit."""
-        mask = batch.inputs["attention_mask"][..., None]
-        if not len(mask):
-            outputs = self.output.weight.new_zeros(0, self.output.out_features)
+        if encoder:
+            model, self.hparams["encoder_config"] = build_encoder(encoder, sizes["tokenizer"], encoder_config)
+            self.encoder = model
+            encoder_width = model.config.hidden_size
         else:
-            vectors = self.encoder(**batch.inputs)
-            vectors = (vectors if isinstance(vectors, Tensor) else vectors.last_hidden_state).where(mask, 0)
-            peak = vectors.masked_fill(~mask, -torch.inf).amax(1).where(mask.any(1), 0)
-            parts = [self.dropout(torch.cat([vectors.sum(1) / mask.sum(1).clamp(min=1), peak], 1))]
-            if batch.features is not None:
-                parts.append((batch.features - self.feature_mean) / self.feature_std)
-            outputs = self.output(torch.cat(parts, 1)).float()
-        mean, std = self.get_buffer("target")
-        return outputs if self.classes else outputs[:, 0] * std + mean
+            self.encoder = ConvolutionalEncoder(
+                sizes["vocabulary"], width=width, layers=layers, dropout=dropout
+            )
+            encoder_width = width
+        self.dropout = nn.Dropout(dropout)
+        self.output = nn.Linear(2 * encoder_width + self.feature_count, self.output_count)
 
-    def training_step(self, batch: Any) -> Tensor:
-        outputs, std = self(batch), self.get_buffer("target")[1]
-        loss = (
-            F.cross_entropy(outputs, batch.labels)
-            if self.classes
-            else ((outputs - batch.labels) / std).square().mean()
-        )
-        self.log("train/loss", loss, batch_size=len(outputs), prog_bar=True)
-        return loss
+    def logits(self, batch: TableBatch) -> Tensor:
+        """[B, classes], or [B, 1] in a regression."""
+        encoded = self.encoder(**batch.inputs)
+        vectors = encoded if isinstance(encoded, Tensor) else encoded.last_hidden_state
+        pooled = self.dropout(_mean_and_maximum(vectors, batch.inputs["attention_mask"]))
+        if batch.features is not None:
+            pooled = torch.cat([pooled, self.standardize(batch.features)], dim=1)
+        return self.output(pooled)
 
-    def validation_step(self, batch: TableBatch) -> None:
-        self._evaluate(batch, "val")
+    def learning_rate(self) -> float:
+        if self.hparams["lr"]:
+            return self.hparams["lr"]
+        return 3e-5 if self.hparams["encoder"] else 1e-3
 
-    def test_step(self, batch: TableBatch) -> None:
-        self._evaluate(batch, "test")
 
-    def _evaluate(self, batch: TableBatch, split: str) -> None:
-        outputs = self(batch)
-        for name, metric in self.metrics[split].items():
-            if len(outputs):
-                metric.update(outputs.argmax(1) if self.classes else outputs, batch.labels)
-            self.log(f"{split}/{name}", metric, batch_size=len(outputs), prog_bar=True)
-
-    def predict_step(self, batch: TableBatch) -> Tensor:
-        outputs = self(batch)
-        if self.classes:
-            probability, best = outputs.softmax(1).max(1)
-            names = [self.classes[number] for number in best.tolist()]
-            self._predictions.add(batch.example_id, prediction=names, probability=probability)
-        else:
-            self._predictions.add(batch.example_id, prediction=outputs)
-        return outputs
-
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        lr = self.hparams["lr"] or (3e-5 if self.hparams["encoder"] else 1e-3)
-        return torch.optim.Adam(self.parameters(), lr=lr, fused=True)
+def _mean_and_maximum(vectors: Tensor, mask: Tensor) -> Tensor:
+    """[B, T, width] to [B, 2 * width], over the places where `mask` [B, T] is true. Empty rows get zeros."""
+    is_real = mask[..., None]
+    vectors = vectors.where(is_real, 0)
+    maximum = vectors.masked_fill(~is_real, -torch.inf).amax(dim=1)
+    maximum = maximum.where(is_real.any(dim=1), 0)
+    mean = vectors.sum(dim=1) / is_real.sum(dim=1).clamp(min=1)
+    return torch.cat([mean, maximum], dim=1)

@@ -7,10 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from datamodules.core.errors import require_at_least
-from models._shared.language import Head, LanguageModel
+from models._shared.softmax import Head
+from models._shared.tasks.language import LanguageTask
 
 
-class LSTM(LanguageModel):
+class LSTM(LanguageTask):
     """Carries its hidden and cell states from batch to batch.
 
     Args:
@@ -39,22 +40,33 @@ class LSTM(LanguageModel):
         lr: float = 2e-3,
         predictions: str = "prediction.csv",
     ) -> None:
-        predictions = str(predictions)
         super().__init__(sizes)
+        predictions = str(predictions)  # a checkpoint that holds a Path cannot be loaded with weights_only
         self.save_hyperparameters()
         require_at_least(1, embedding=embedding, hidden=hidden, layers=layers)
         self.embedding = nn.Embedding(sizes["vocabulary"], embedding)
-        self.lstm = nn.LSTM(embedding, hidden, layers, batch_first=True, dropout=dropout if layers > 1 else 0)
+        dropout_between_layers = dropout if layers > 1 else 0
+        self.lstm = nn.LSTM(
+            embedding, hidden, num_layers=layers, batch_first=True, dropout=dropout_between_layers
+        )
         self.dropout = nn.Dropout(dropout)
-        self.head = Head(self.embedding, hidden, tied, cutoffs)
+        self.head = Head(self.embedding, width=hidden, tied=tied, cutoffs=cutoffs)
         for parameter in self.parameters():
             nn.init.uniform_(parameter, -init, init)
 
     def encode(self, inputs: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
-        """The state is [B, 2, layers, hidden]."""
-        vectors, kept = self.dropout(self.embedding(inputs)), inputs.shape[1] - self.context_length
-        pair = None if state is None else tuple(state.movedim(0, 2).contiguous())
-        outputs, pair = self.lstm(vectors[:, :kept], pair)
+        """Vectors [B, T, hidden] for `inputs` [B, T]. The state is [B, 2, layers, hidden]."""
+        vectors = self.dropout(self.embedding(inputs))
+        hidden_and_cell = None
+        if state is not None:
+            hidden, cell = state.movedim(0, 2).contiguous()
+            hidden_and_cell = (hidden, cell)
+
+        # The next batch reads the last `context_length` inputs again, so the state is taken before them.
+        carry_at = inputs.shape[1] - self.context_length
+        outputs, hidden_and_cell = self.lstm(vectors[:, :carry_at], hidden_and_cell)
         if self.context_length:
-            outputs = torch.cat([outputs, self.lstm(vectors[:, kept:], pair)[0]], 1)
-        return self.dropout(outputs), torch.stack(pair).movedim(2, 0)
+            last_outputs, _ = self.lstm(vectors[:, carry_at:], hidden_and_cell)
+            outputs = torch.cat([outputs, last_outputs], dim=1)
+        next_state = torch.stack(hidden_and_cell).movedim(2, 0)
+        return self.dropout(outputs), next_state

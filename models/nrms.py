@@ -1,27 +1,20 @@
 """NRMS: news recommendation with multi-head self-attention (Wu et al., EMNLP 2019)."""
 
-import zipfile
-from collections.abc import Callable, Sequence
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.compute as pc
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torchmetrics import MetricCollection
 
 from datamodules import DataError, MindBatch, News
-from datamodules.core.console import say
 from datamodules.core.errors import require_at_least
-from datamodules.core.runtime.predictions import prediction_file
 from models._shared.attention import AttentiveEncoder
-from models._shared.base import ReferenceModel
-from models._shared.text_encoders import PretrainedEncoder, WordEncoder, read_glove
-from models.ranking_metrics import ImpressionAUC, ImpressionMRR, ImpressionNDCG, ranks
+from models._shared.pretrained import build_encoder
+from models._shared.tasks.news import NewsTask
+from models._shared.text_encoders import PretrainedEncoder, WordEncoder
 
 
-class NRMS(ReferenceModel):
+class NRMS(NewsTask):
     """Scores a candidate by the dot product of its vector with the user's.
 
     An article's vector is the sum of its fields' vectors. A user's vector attends over the articles in the
@@ -39,6 +32,7 @@ class NRMS(ReferenceModel):
         encoder: A Hugging Face name or folder, to encode texts with. The data needs the same tokenizer.
         auxiliary_weight: The weight of the loss for telling random articles' categories from their text.
         predictions: The file that predict writes, under the Trainer's default_root_dir.
+        encoder_config: Filled in by the model, so that its checkpoints need no encoder files. Leave it unset.
     """
 
     def __init__(
@@ -54,179 +48,101 @@ class NRMS(ReferenceModel):
         encoder: str | None = None,
         auxiliary_weight: float = 0.2,
         predictions: str = "prediction.zip",
+        encoder_config: dict[str, Any] | None = None,
     ) -> None:
         super().__init__()
-        glove, encoder = (None if path is None else str(path) for path in (glove, encoder))
+        # A checkpoint that holds a Path cannot be loaded with weights_only.
+        glove = None if glove is None else str(glove)
+        encoder = None if encoder is None else str(encoder)
         predictions = str(predictions)
         self.save_hyperparameters()
+
         require_at_least(1, embedding=embedding, heads=heads, head_width=head_width, query=query)
         if glove and encoder:
             raise DataError("glove and encoder exclude each other: an encoder has its own embeddings.")
+        # A field of labels, such as category, has the number of its values in `sizes`.
+        label_fields = [field for field in sizes["fields"] if field in sizes]
         self.text_fields = [field for field in sizes["fields"] if field not in sizes]
+        self.extra_histories = list(sizes["histories"])
         if sizes["random_articles"] and not self.text_fields:
             raise DataError("The auxiliary loss of random_articles needs a text field, such as title.")
+
         width = heads * head_width
-        self.text: nn.Module = (
-            PretrainedEncoder(encoder, sizes["tokenizer"], width, query)
-            if encoder
-            else WordEncoder(sizes["vocabulary"], embedding, heads, head_width, query, dropout)
-        )
-        if not self.text_fields and not sizes["histories"]:
+        self.text: nn.Module
+        if encoder:
+            model, self.hparams["encoder_config"] = build_encoder(encoder, sizes["tokenizer"], encoder_config)
+            self.text = PretrainedEncoder(model, width=width, query=query)
+        else:
+            self.text = WordEncoder(
+                vocabulary=sizes["vocabulary"],
+                embedding=embedding,
+                heads=heads,
+                head_width=head_width,
+                query=query,
+                dropout=dropout,
+            )
+        if not self.text_fields and not self.extra_histories:
             self.text.requires_grad_(False)  # DDP would wait for its gradients
-        self.labels = nn.ParameterDict(
-            {field: torch.randn(sizes[field], width) * 0.1 for field in sizes["fields"] if field in sizes}
-        )
-        self.users = nn.ModuleDict(
-            {
-                kind: AttentiveEncoder(width, heads, head_width, query)
-                for kind in ("clicks", *sizes["histories"])
-            }
-        )
+
+        label_tables = {field: torch.randn(sizes[field], width) * 0.1 for field in label_fields}
+        self.labels = nn.ParameterDict(label_tables)
+        self.users = nn.ModuleDict()
+        for history in ["clicks", *self.extra_histories]:
+            self.users[history] = AttentiveEncoder(width, heads=heads, head_width=head_width, query=query)
         self.any_user = nn.Parameter(torch.zeros(width))  # all that is known of a user with no history
         self.categories = nn.Linear(width, sizes["category"]) if sizes["random_articles"] else None
-        self.register_buffer("glove_loaded", torch.tensor(False))
 
-        metrics = {
-            "auc": ImpressionAUC(),
-            "mrr": ImpressionMRR(),
-            "ndcg@5": ImpressionNDCG(5),
-            "ndcg@10": ImpressionNDCG(10),
-        }
-        self.val_metrics = MetricCollection(dict(metrics), prefix="val/", compute_groups=False)
-        self.test_metrics = self.val_metrics.clone(prefix="test/")
-        self._articles = ArticleCache()
-
-    def forward(self, batch: MindBatch) -> Tensor:
-        """Scores [B, C]. Padding gets -inf."""
-        return self.score(batch, self.encode_news(batch.news))
+    def word_embeddings(self) -> Tensor:
+        return self.text.get_parameter("embedding")
 
     def encode_news(self, news: News) -> Tensor:
         """[N, width]"""
         return self._encode_texts(news) + self._encode_labels(news)
 
     def score(self, batch: MindBatch, vectors: Tensor) -> Tensor:
-        """Scores [B, C], from the vectors of `batch.news`."""
+        """Scores [B, C], from the vectors [N, width] of `batch.news`. Padding gets -inf."""
         users = self.any_user + self.users["clicks"](vectors, batch.history, batch.history_mask)
-        for kind in list(self.users)[1:]:
-            users = users + self._encode_extra(kind, getattr(batch, kind), getattr(batch, f"{kind}_mask"))
+        for history in self.extra_histories:
+            users = users + self._encode_extra_history(batch, history)
+
         rows, columns = batch.candidate_mask.nonzero(as_tuple=True)
-        real = (F.embedding(rows, users) * F.embedding(batch.candidates[rows, columns], vectors)).sum(1)
-        return real.new_full(batch.candidates.shape, -torch.inf).index_put((rows, columns), real)
+        user_vectors = F.embedding(rows, users)
+        candidate_vectors = F.embedding(batch.candidates[rows, columns], vectors)
+        real_scores = (user_vectors * candidate_vectors).sum(dim=1)
+        scores = real_scores.new_full(batch.candidates.shape, -torch.inf)
+        return scores.index_put((rows, columns), real_scores)
+
+    def training_outputs(self, batch: MindBatch) -> tuple[Tensor, Tensor | None]:
+        """Scores [B, C], and the random articles' category logits, which come from their text alone."""
+        text_vectors = self._encode_texts(batch.news)
+        scores = self.score(batch, text_vectors + self._encode_labels(batch.news))
+        if self.categories is None or batch.random_articles is None:
+            return scores, None
+        random_vectors = F.embedding(batch.random_articles.flatten(), text_vectors)
+        return scores, self.categories(random_vectors)
 
     def _encode_texts(self, news: News) -> Any:
-        return sum(
-            self.text(getattr(news, field), getattr(news, f"{field}_mask")) for field in self.text_fields
-        )
+        """The sum over the text fields, [N, width], or 0 if there are none."""
+        total = 0
+        for field in self.text_fields:
+            tokens = getattr(news, field)
+            mask = getattr(news, f"{field}_mask")
+            total = total + self.text(tokens, mask)
+        return total
 
     def _encode_labels(self, news: News) -> Any:
-        # Id 0 is never trained, so it adds nothing.
-        ids = {field: getattr(news, field) for field in self.labels}
-        return sum(
-            F.embedding(ids[field], table) * (ids[field] > 0)[:, None] for field, table in self.labels.items()
-        )
+        """The sum over the label fields, [N, width], or 0 if there are none."""
+        total = 0
+        for field, table in self.labels.items():
+            ids = getattr(news, field)
+            is_known = ids > 0  # id 0 is never trained, so it adds nothing
+            total = total + F.embedding(ids, table) * is_known[:, None]
+        return total
 
-    def _encode_extra(self, kind: str, tokens: Tensor, mask: Tensor) -> Tensor:
-        entries = self.text(tokens.flatten(0, 1), mask.flatten(0, 1))
-        places = torch.arange(len(entries), device=entries.device).view(tokens.shape[:2])
-        return self.users[kind](entries, places, mask.any(2))
-
-    def training_step(self, batch: MindBatch) -> Tensor:
-        texts = self._encode_texts(batch.news)
-        scores = self.score(batch, texts + self._encode_labels(batch.news))
-        loss = -scores.log_softmax(1)[:, 0].mean()
-        if self.categories and batch.random_articles is not None and batch.random_category is not None:
-            guesses = self.categories(F.embedding(batch.random_articles.flatten(), texts))
-            auxiliary = F.cross_entropy(guesses, batch.random_category.flatten())
-            self.log("train/auxiliary_loss", auxiliary, batch_size=len(scores))
-            loss = loss + self.hparams["auxiliary_weight"] * auxiliary
-        self.log("train/loss", loss, batch_size=len(scores), prog_bar=True)
-        return loss
-
-    def validation_step(self, batch: MindBatch) -> None:
-        self._evaluate(batch, self.val_metrics)
-
-    def test_step(self, batch: MindBatch) -> None:
-        self._evaluate(batch, self.test_metrics)
-
-    def _evaluate(self, batch: MindBatch, metrics: MetricCollection) -> None:
-        metrics.update(self.cached_scores(batch), batch.labels, batch.candidate_mask)
-        for name, metric in metrics.items():
-            self.log(name, metric, batch_size=len(batch.example_id), prog_bar=name.endswith("auc"))
-
-    def cached_scores(self, batch: MindBatch) -> Tensor:
-        """Like `forward` in eval mode, but each article is encoded once until the mode is set again."""
-        return self.score(batch, self._articles.vectors(batch.news, self.encode_news))
-
-    def train(self, mode: bool = True) -> "NRMS":
-        self._articles = ArticleCache()
-        return super().train(mode)
-
-    def predict_step(self, batch: MindBatch) -> Tensor:
-        scores, mask = self.cached_scores(batch), batch.candidate_mask
-        offsets = F.pad(mask.sum(1).cumsum(0), (1, 0)).int().cpu().numpy()
-        rows = pa.ListArray.from_arrays(offsets, ranks(scores, mask)[mask].int().cpu().numpy())
-        self._predictions.add(batch.example_id, impression=batch.impression, ranks=rows)
-        return scores
-
-    def on_predict_end(self) -> None:
-        if (table := self._predictions.collect(self.trainer)) is None:
-            return
-        with (
-            prediction_file(self.trainer, self.hparams["predictions"]) as path,
-            zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
-            archive.open("prediction.txt", "w") as file,
-        ):
-            for block in table.to_batches(1 << 16):
-                lists = pc.binary_join(block["ranks"].cast(pa.list_(pa.string())), ",")
-                lines = pc.binary_join_element_wise(
-                    block["impression"].cast(pa.string()), " [", lists, "]\n", ""
-                )
-                file.write("".join(lines.to_pylist()).encode())
-
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        trained_with = checkpoint.get("hyper_parameters", {}).get("glove")
-        if self.hparams["glove"] not in (None, trained_with):
-            raise DataError(
-                f"glove only starts a new model. The checkpoint began with glove={trained_with!r}."
-            )
-
-    def on_fit_start(self) -> None:
-        if self.hparams["glove"] and not self.glove_loaded:
-            if not hasattr(self._data, "vocabulary"):
-                raise DataError("glove needs the words: pass datamodule= to fit, or call load_glove first.")
-            self.load_glove(self.hparams["glove"], self._data.vocabulary())
-
-    def load_glove(self, path: str, words: Sequence[str]) -> None:
-        """Start the embeddings of `words`, which is `dm.vocabulary()`, from a GloVe-format file."""
-        table = self.text.get_parameter("embedding").data
-        vectors = read_glove(path, words, table.shape[1])
-        table[list(vectors)] = table.new_tensor(list(vectors.values()))
-        self.get_buffer("glove_loaded").fill_(True)
-        say(f"{path} has vectors for {len(vectors):,} of the {len(words):,} words.")
-
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        return torch.optim.Adam(self.parameters(), lr=self.hparams["lr"], fused=True)
-
-
-class ArticleCache:
-    """The vectors of the articles met so far. A short evaluation, or one rank, encodes only its own."""
-
-    def __init__(self) -> None:
-        self.known = torch.zeros(0, dtype=torch.bool)
-        self.table = torch.zeros(0, 0)
-
-    @torch.no_grad()
-    def vectors(self, news: News, encode: Callable[[News], Tensor]) -> Tensor:
-        needed = int(news.id.max()) + 1
-        growth = max(needed, 2 * len(self.known)) - len(self.known) if needed > len(self.known) else 0
-        if growth:
-            self.known = F.pad(self.known.to(news.id.device), (0, growth))
-        new = (~self.known[news.id]).nonzero()[:, 0]
-        if len(new):
-            encoded = encode(news.select(new))
-            if growth:
-                self.table = F.pad(
-                    self.table.to(encoded), (0, encoded.shape[1] - self.table.shape[1], 0, growth)
-                )
-            self.table[news.id[new]], self.known[news.id[new]] = encoded, True
-        return F.embedding(news.id, self.table)
+    def _encode_extra_history(self, batch: MindBatch, history: str) -> Tensor:
+        """[B, width], from the history's tokens [B, entries, length]."""
+        tokens = getattr(batch, history)
+        mask = getattr(batch, f"{history}_mask")
+        entry_vectors = self.text(tokens.flatten(0, 1), mask.flatten(0, 1))
+        entry_ids = torch.arange(len(entry_vectors), device=tokens.device).view(tokens.shape[:2])
+        return self.users[history](entry_vectors, entry_ids, mask.any(dim=2))

@@ -9,7 +9,8 @@ from torch.nn import functional as F
 
 from datamodules.core.errors import require_at_least
 from models._shared.attention import require_heads, sinusoids
-from models._shared.language import Head, LanguageModel
+from models._shared.softmax import Head
+from models._shared.tasks.language import LanguageTask
 
 
 class RelativeAttention(nn.Module):
@@ -18,22 +19,38 @@ class RelativeAttention(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
-        self.query, self.distance, self.output = (nn.Linear(width, width, bias=False) for _ in range(3))
+        self.query = nn.Linear(width, width, bias=False)
+        self.distance = nn.Linear(width, width, bias=False)
+        self.output = nn.Linear(width, width, bias=False)
         self.key_value = nn.Linear(width, 2 * width, bias=False)
         self.content_bias = nn.Parameter(torch.zeros(heads, 1, width // heads))
         self.distance_bias = nn.Parameter(torch.zeros(heads, 1, width // heads))
 
     def forward(self, seen: Tensor, positions: Tensor, distances: Tensor) -> Tensor:
-        """The last T of `seen` [B, K, width] attend to it. `distances` is [T, K], negative for the future."""
-        query = self._by_head(self.query(seen[:, -len(distances) :]))
-        key, value = map(self._by_head, self.key_value(seen).chunk(2, -1))
-        by_distance = (query + self.distance_bias) @ self._by_head(self.distance(positions)).mT
-        bias = by_distance.gather(-1, distances.clamp(min=0).expand_as(by_distance)) / query.shape[-1] ** 0.5
-        bias = bias.masked_fill(distances < 0, -torch.inf)
-        mixed = F.scaled_dot_product_attention((query + self.content_bias).to(key.dtype), key, value, bias)
-        return self.output(mixed.transpose(1, 2).flatten(2))
+        """The last T of `seen` [B, K, width] attend to all of it, which gives [B, T, width].
+
+        `positions` [K, width] encodes each distance. `distances` is [T, K], and negative for the future.
+        """
+        length = len(distances)
+        query = self._by_head(self.query(seen[:, -length:]))
+        key, value = self.key_value(seen).chunk(2, dim=-1)
+        key = self._by_head(key)
+        value = self._by_head(value)
+
+        distance_query = query + self.distance_bias
+        distance_keys = self._by_head(self.distance(positions))
+        scores_by_distance = distance_query @ distance_keys.mT
+        distance_of_key = distances.clamp(min=0).expand_as(scores_by_distance)
+        head_width = query.shape[-1]
+        distance_scores = scores_by_distance.gather(-1, distance_of_key) / head_width**0.5
+        distance_scores = distance_scores.masked_fill(distances < 0, -torch.inf)
+
+        content_query = (query + self.content_bias).to(key.dtype)
+        attended = F.scaled_dot_product_attention(content_query, key, value, attn_mask=distance_scores)
+        return self.output(attended.transpose(1, 2).flatten(2))
 
     def _by_head(self, vectors: Tensor) -> Tensor:
+        """[..., length, width] to [..., heads, length, head width]."""
         return vectors.unflatten(-1, (self.heads, -1)).transpose(-2, -3)
 
 
@@ -42,20 +59,23 @@ class Layer(nn.Module):
 
     def __init__(self, width: int, heads: int, inner: int, dropout: float) -> None:
         super().__init__()
-        self.norm, self.attention = nn.LayerNorm(width), RelativeAttention(width, heads)
+        self.norm = nn.LayerNorm(width)
+        self.attention = RelativeAttention(width, heads)
         self.feed_forward = nn.Sequential(
             nn.LayerNorm(width), nn.Linear(width, inner), nn.ReLU(), nn.Linear(inner, width)
         )
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, seen: Tensor, positions: Tensor, distances: Tensor) -> Tensor:
-        vectors = seen[:, -len(distances) :] + self.dropout(
-            self.attention(self.norm(seen), positions, distances)
-        )
+        """[B, K, width] to [B, T, width], with the arguments of `RelativeAttention`."""
+        length = len(distances)
+        vectors = seen[:, -length:]
+        attended = self.attention(self.norm(seen), positions, distances)
+        vectors = vectors + self.dropout(attended)
         return vectors + self.dropout(self.feed_forward(vectors))
 
 
-class TransformerXL(LanguageModel):
+class TransformerXL(LanguageTask):
     """Carries each layer's last inputs from batch to batch.
 
     Args:
@@ -86,8 +106,8 @@ class TransformerXL(LanguageModel):
         lr: float = 5e-4,
         predictions: str = "prediction.csv",
     ) -> None:
-        predictions = str(predictions)
         super().__init__(sizes)
+        predictions = str(predictions)  # a checkpoint that holds a Path cannot be loaded with weights_only
         self.save_hyperparameters()
         require_at_least(1, width=width, layers=layers, heads=heads, inner=inner)
         require_at_least(0, memory_length=memory_length)
@@ -96,21 +116,27 @@ class TransformerXL(LanguageModel):
         self.embedding = nn.Embedding(sizes["vocabulary"], width)
         nn.init.normal_(self.embedding.weight, std=0.02)
         self.layers = nn.ModuleList(Layer(width, heads, inner, dropout) for _ in range(layers))
-        self.norm, self.dropout = nn.LayerNorm(width), nn.Dropout(dropout)
-        self.head = Head(self.embedding, width, tied, cutoffs)
+        self.norm = nn.LayerNorm(width)
+        self.dropout = nn.Dropout(dropout)
+        self.head = Head(self.embedding, width=width, tied=tied, cutoffs=cutoffs)
 
     def encode(self, inputs: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
-        """The state is [B, layers, up to memory_length, width]."""
+        """Vectors [B, T, width] for `inputs` [B, T]. The state is [B, layers, up to memory_length, width]."""
         width = self.embedding.embedding_dim
         vectors = self.dropout(self.embedding(inputs) * width**0.5)
         if state is None:
             state = vectors.new_zeros(len(inputs), len(self.layers), 0, width)
-        places = torch.arange(state.shape[2] + inputs.shape[1], device=inputs.device)
+        remembered = state.shape[2]
+        places = torch.arange(remembered + inputs.shape[1], device=inputs.device)
         positions = sinusoids(places, width).to(vectors.dtype)
-        distances = places[state.shape[2] :, None] - places
-        end, memories = len(places) - self.context_length, []
-        for layer, memory in zip(self.layers, state.unbind(1), strict=True):
-            seen = torch.cat([memory, vectors], 1)
-            memories.append(seen[:, max(end - self.memory_length, 0) : end].detach())
+        distances = places[remembered:, None] - places
+
+        # The next batch reads the last `context_length` inputs again, so the memory ends before them.
+        memory_end = len(places) - self.context_length
+        memory_start = max(memory_end - self.memory_length, 0)
+        next_memories = []
+        for layer, memory in zip(self.layers, state.unbind(dim=1), strict=True):
+            seen = torch.cat([memory, vectors], dim=1)
+            next_memories.append(seen[:, memory_start:memory_end].detach())
             vectors = layer(seen, positions, distances)
-        return self.dropout(self.norm(vectors)), torch.stack(memories, 1)
+        return self.dropout(self.norm(vectors)), torch.stack(next_memories, dim=1)

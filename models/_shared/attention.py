@@ -19,15 +19,17 @@ def require_heads(width: int, heads: int) -> None:
 
 
 def sinusoids(places: Tensor, width: int) -> Tensor:
-    """[*places, width]"""
-    angles = places[..., None] / 10_000 ** (torch.arange(0, width, 2, device=places.device) / width)
-    return torch.cat([angles.sin(), angles.cos()], -1)
+    """Position vectors: `places` [...] to [..., width]."""
+    exponents = torch.arange(0, width, 2, device=places.device) / width
+    angles = places[..., None] / 10_000**exponents
+    return torch.cat([angles.sin(), angles.cos()], dim=-1)
 
 
 class LengthGroups(NamedTuple):
     """The rows of a right-padded batch, longest first, cut into groups of similar length."""
 
     rows: list[Tensor]
+    """[rows] for each group: their places in the batch."""
     masks: list[Tensor]
     """[rows, width] for each group. An empty row has its first position on, so that softmax is defined."""
     filled: Tensor
@@ -35,33 +37,48 @@ class LengthGroups(NamedTuple):
 
     @classmethod
     def of(cls, mask: Tensor) -> "LengthGroups":
-        lengths = mask.sum(1)
-        ordered, order = lengths.clamp(min=1).sort(descending=True, stable=True)
-        cost = _GROUP_COST.get(mask.device.type, _ACCELERATOR_GROUP_COST)
-        sizes, widths, padding = [0], [int(ordered[0]) if len(ordered) else 1], 0
-        for length, count in zip(
-            *(t.tolist() for t in ordered.unique_consecutive(return_counts=True)), strict=True
-        ):
-            padding += (widths[-1] - length) * count
-            if padding > cost:
-                sizes, widths, padding = [*sizes, 0], [*widths, length], 0
-            sizes[-1] += count
+        """The groups of a batch whose real positions are `mask` [all rows, length]."""
+        lengths = mask.sum(dim=1)
+        sorted_lengths, order = lengths.clamp(min=1).sort(descending=True, stable=True)
+        group_cost = _GROUP_COST.get(mask.device.type, _ACCELERATOR_GROUP_COST)
+        sizes, widths = _group_shapes(sorted_lengths, group_cost)
+
         positions = torch.arange(widths[0], device=mask.device)
-        masks = [positions[:w] < part[:, None] for part, w in zip(ordered.split(sizes), widths, strict=True)]
-        return cls(list(order.split(sizes)), masks, lengths > 0)
+        masks = []
+        for group_lengths, width in zip(sorted_lengths.split(sizes), widths, strict=True):
+            masks.append(positions[:width] < group_lengths[:, None])
+        return cls(rows=list(order.split(sizes)), masks=masks, filled=lengths > 0)
 
     def cut(self, padded: Tensor) -> list[Tensor]:
-        """Each group's rows, at its own width."""
+        """[all rows, length] as [rows, width] for each group."""
         return [padded[rows, : mask.shape[1]] for rows, mask in zip(self.rows, self.masks, strict=True)]
 
     def unflatten(self, flat: Tensor) -> list[Tensor]:
         """[positions of all groups, ...] as [rows, width, ...] for each group."""
-        parts = flat.split([mask.numel() for mask in self.masks])
-        return [part.unflatten(0, mask.shape) for part, mask in zip(parts, self.masks, strict=True)]
+        groups = flat.split([mask.numel() for mask in self.masks])
+        return [group.unflatten(0, mask.shape) for group, mask in zip(groups, self.masks, strict=True)]
 
     def restore(self, vectors: list[Tensor]) -> Tensor:
-        """One vector per row, in the batch's order. Empty rows get zeros."""
-        return torch.cat(vectors).index_select(0, torch.cat(self.rows).argsort()) * self.filled[:, None]
+        """Each group's [rows, features] as [all rows, features] in batch order. Empty rows get zeros."""
+        batch_order = torch.cat(self.rows).argsort()
+        restored = torch.cat(vectors).index_select(0, batch_order)
+        return restored * self.filled[:, None]
+
+
+def _group_shapes(sorted_lengths: Tensor, group_cost: int) -> tuple[list[int], list[int]]:
+    """The number of rows and the width of each group. One starts when padding would cost more than it."""
+    lengths, counts = sorted_lengths.unique_consecutive(return_counts=True)
+    sizes = [0]
+    widths = [int(lengths[0]) if len(lengths) else 1]
+    padding = 0
+    for length, count in zip(lengths.tolist(), counts.tolist(), strict=True):
+        padding += (widths[-1] - length) * count
+        if padding > group_cost:
+            sizes.append(0)
+            widths.append(length)
+            padding = 0
+        sizes[-1] += count
+    return sizes, widths
 
 
 class AdditiveAttention(nn.Module):
@@ -77,7 +94,9 @@ class AdditiveAttention(nn.Module):
 
     @staticmethod
     def pool(vectors: Tensor, scores: Tensor, mask: Tensor) -> Tensor:
-        return (scores.masked_fill(~mask[..., None], -torch.inf).softmax(1) * vectors).sum(1)
+        """The mean of `vectors` [rows, length, width], by the softmax of `scores` [rows, length, 1]."""
+        weights = scores.masked_fill(~mask[..., None], -torch.inf).softmax(dim=1)
+        return (weights * vectors).sum(dim=1)
 
 
 class AttentiveEncoder(nn.Module):
@@ -85,7 +104,8 @@ class AttentiveEncoder(nn.Module):
 
     def __init__(self, width: int, heads: int, head_width: int, query: int, dropout: float = 0.0) -> None:
         super().__init__()
-        self.heads, self.head_width = heads, head_width
+        self.heads = heads
+        self.head_width = head_width
         self.project = nn.Linear(width, 3 * heads * head_width)
         self.dropout = nn.Dropout(dropout)
         self.additive = AdditiveAttention(heads * head_width, query)
@@ -97,17 +117,31 @@ class AttentiveEncoder(nn.Module):
         once, so its occurrences in a batch share one dropout mask.
         """
         groups = LengthGroups.of(mask)
-        distinct, places = torch.cat([part.flatten() for part in groups.cut(ids)]).unique(return_inverse=True)
-        projected = F.embedding(places, self.project(self.dropout(F.embedding(distinct, table))))
-        mixed = map(self._attend, groups.unflatten(projected), groups.masks)
-        context = self.dropout(torch.cat(list(mixed)))
+        flat_ids = torch.cat([group_ids.flatten() for group_ids in groups.cut(ids)])
+        distinct_ids, places = flat_ids.unique(return_inverse=True)
+        distinct_vectors = self.dropout(F.embedding(distinct_ids, table))
+        projected = F.embedding(places, self.project(distinct_vectors))
+
+        attended = []
+        for group, group_mask in zip(groups.unflatten(projected), groups.masks, strict=True):
+            attended.append(self._attend(group, group_mask))
+        context = self.dropout(torch.cat(attended))
         scores = self.additive.score(context)
-        pooled = map(self.additive.pool, groups.unflatten(context), groups.unflatten(scores), groups.masks)
-        return groups.restore(list(pooled))
+
+        context_by_group = groups.unflatten(context)
+        scores_by_group = groups.unflatten(scores)
+        pooled = []
+        for group, group_scores, group_mask in zip(
+            context_by_group, scores_by_group, groups.masks, strict=True
+        ):
+            pooled.append(self.additive.pool(group, group_scores, group_mask))
+        return groups.restore(pooled)
 
     def _attend(self, projected: Tensor, mask: Tensor) -> Tensor:
-        """[rows, length, 3 * out] to [rows * length, out]."""
-        parts = projected.unflatten(2, (3, self.heads, self.head_width)).unbind(2)
-        query, key, value = (part.transpose(1, 2) for part in parts)
-        mixed = F.scaled_dot_product_attention(query, key, value, mask[:, None, None])
-        return mixed.transpose(1, 2).flatten(2).flatten(0, 1)
+        """[rows, length, 3 * heads * head_width] to [rows * length, heads * head_width]."""
+        by_head = projected.unflatten(2, (3, self.heads, self.head_width))
+        query, key, value = by_head.unbind(dim=2)
+        attended = F.scaled_dot_product_attention(
+            query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2), attn_mask=mask[:, None, None]
+        )
+        return attended.transpose(1, 2).flatten(2).flatten(0, 1)

@@ -19,72 +19,99 @@ class TextGRU(nn.Module):
 
     def __init__(self, width: int, layers: int, dropout: float) -> None:
         super().__init__()
-        self.gru = nn.GRU(width, width // 2, layers, bidirectional=True, dropout=dropout * (layers > 1))
+        dropout_between_layers = dropout if layers > 1 else 0.0
+        self.gru = nn.GRU(
+            width, width // 2, num_layers=layers, bidirectional=True, dropout=dropout_between_layers
+        )
 
     def forward(
         self, tokens: Tensor, speakers: Tensor, mask: Tensor, embed: Embed
     ) -> tuple[PackedSequence, Tensor]:
-        """A vector for each token, and one for each row."""
-        pairs = torch.stack([tokens, speakers.expand_as(tokens)], 2)
-        packed = pack_padded_sequence(pairs, mask.sum(1).cpu(), batch_first=True, enforce_sorted=False)
-        vectors, last = self.gru(packed._replace(data=embed(*packed.data.unbind(1))))
-        return vectors, torch.cat([last[-2], last[-1]], 1)
+        """A packed vector for each of `tokens` [rows, length], and a summary of each row, [rows, width]."""
+        pairs = torch.stack([tokens, speakers.expand_as(tokens)], dim=2)
+        lengths = mask.sum(dim=1).cpu()
+        packed = pack_padded_sequence(pairs, lengths, batch_first=True, enforce_sorted=False)
+        packed_tokens, packed_speakers = packed.data.unbind(dim=1)
+        embedded = packed._replace(data=embed(packed_tokens, packed_speakers))
+        vectors, final_states = self.gru(embedded)
+        forward_state = final_states[-2]
+        backward_state = final_states[-1]
+        return vectors, torch.cat([forward_state, backward_state], dim=1)
 
     def turns(self, batch: Any, embed: Embed) -> Tensor:
         """[N, width], for the real turns of a batch."""
-        real = batch.turn_mask
-        return self(batch.context[real], batch.speakers[real][:, None], batch.context_mask[real], embed)[1]
+        is_real = batch.turn_mask
+        tokens = batch.context[is_real]
+        speakers = batch.speakers[is_real][:, None]
+        _, summaries = self(tokens, speakers, batch.context_mask[is_real], embed)
+        return summaries
 
 
-def _padded(nodes: Tensor, mask: Tensor) -> Tensor:
-    return nodes.new_zeros(*mask.shape, nodes.shape[1]).index_put((mask,), nodes)
+def _pad_turns(turns: Tensor, mask: Tensor) -> Tensor:
+    """[N, width] to [B, turns, width], with zeros where `mask` [B, turns] is false."""
+    padded = turns.new_zeros(*mask.shape, turns.shape[1])
+    return padded.index_put((mask,), turns)
 
 
-def _ending_in_summary(vectors: Tensor, mask: Tensor) -> Memory:
-    return Memory(vectors, mask, vectors[torch.arange(len(mask), device=mask.device), mask.sum(1) - 1])
+def _memory_with_last_as_summary(vectors: Tensor, mask: Tensor) -> Memory:
+    """Each row of `vectors` [B, places, width] is summed up by its last real one."""
+    rows = torch.arange(len(mask), device=mask.device)
+    last_places = mask.sum(dim=1) - 1
+    return Memory(vectors=vectors, mask=mask, summary=vectors[rows, last_places])
 
 
-def _from_the_end(mask: Tensor, width: int) -> Tensor:
-    """Positions count back from the context's end, which is what a reply follows."""
-    return sinusoids(mask.sum(1, keepdim=True) - mask.cumsum(1), width)
+def _positions_from_end(mask: Tensor, width: int) -> Tensor:
+    """[B, places, width]. Positions count back from the context's end, which is what a reply follows."""
+    distances_to_end = mask.sum(dim=1, keepdim=True) - mask.cumsum(dim=1)
+    return sinusoids(distances_to_end, width)
 
 
 class RecurrentEncoder(nn.Module):
+    """A bidirectional GRU over the joined context. The memory has a vector for each token."""
+
     def __init__(self, width: int, layers: int, heads: int, dropout: float) -> None:
         super().__init__()
         self.text = TextGRU(width, layers, dropout)
 
     def forward(self, batch: DialogBatch, embed: Embed) -> Memory:
-        vectors, summary = self.text(batch.context, batch.speakers, batch.context_mask, embed)
-        padded, _ = pad_packed_sequence(vectors, batch_first=True, total_length=batch.context.shape[1])
-        return Memory(padded, batch.context_mask, summary)
+        packed, summary = self.text(batch.context, batch.speakers, batch.context_mask, embed)
+        vectors, _ = pad_packed_sequence(packed, batch_first=True, total_length=batch.context.shape[1])
+        return Memory(vectors=vectors, mask=batch.context_mask, summary=summary)
 
 
 class SelfAttentiveEncoder(nn.Module):
+    """Transformer layers over the joined context. The memory has a vector for each token."""
+
     def __init__(self, width: int, layers: int, heads: int, dropout: float) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(
-            nn.TransformerEncoderLayer(width, heads, 2 * width, dropout, batch_first=True, norm_first=True)
-            for _ in range(layers)
-        )
+        self.layers = nn.ModuleList()
+        for _ in range(layers):
+            layer = nn.TransformerEncoderLayer(
+                width, heads, dim_feedforward=2 * width, dropout=dropout, batch_first=True, norm_first=True
+            )
+            self.layers.append(layer)
         self.norm = nn.LayerNorm(width)
 
     def forward(self, batch: DialogBatch, embed: Embed) -> Memory:
         vectors = embed(batch.context, batch.speakers)
-        vectors = vectors + _from_the_end(batch.context_mask, vectors.shape[2])
+        vectors = vectors + _positions_from_end(batch.context_mask, width=vectors.shape[2])
         for layer in self.layers:
             vectors = layer(vectors, src_key_padding_mask=~batch.context_mask)
-        return _ending_in_summary(self.norm(vectors), batch.context_mask)
+        return _memory_with_last_as_summary(self.norm(vectors), batch.context_mask)
 
 
 class HierarchicalEncoder(nn.Module):
+    """A GRU over each turn, and another over the turns. The memory has a vector for each turn."""
+
     def __init__(self, width: int, layers: int, heads: int, dropout: float) -> None:
         super().__init__()
-        self.text, self.dialogue = TextGRU(width, layers, dropout), nn.GRU(width, width, batch_first=True)
+        self.text = TextGRU(width, layers, dropout)
+        self.dialogue = nn.GRU(width, width, batch_first=True)
 
     def forward(self, batch: Any, embed: Embed) -> Memory:
-        turns = _padded(self.text.turns(batch, embed), batch.turn_mask)
-        return _ending_in_summary(turns + self.dialogue(turns)[0], batch.turn_mask)
+        turns = _pad_turns(self.text.turns(batch, embed), batch.turn_mask)
+        dialogue_states, _ = self.dialogue(turns)
+        return _memory_with_last_as_summary(turns + dialogue_states, batch.turn_mask)
 
 
 class GraphEncoder(nn.Module):
@@ -92,17 +119,21 @@ class GraphEncoder(nn.Module):
 
     def __init__(self, width: int, layers: int, heads: int, dropout: float) -> None:
         super().__init__()
-        self.text, self.place = TextGRU(width, layers, dropout), nn.Linear(width, width)
+        self.text = TextGRU(width, layers, dropout)
+        self.place = nn.Linear(width, width)
         self.rounds = nn.ModuleList(nn.GRUCell(width, width) for _ in range(layers + 1))
 
     def forward(self, batch: Any, embed: Embed) -> Memory:
-        nodes, (sources, targets) = self.text.turns(batch, embed), batch.edge_index
-        nodes = nodes + self.place(
-            _from_the_end(batch.turn_mask, nodes.shape[1])[batch.turn_mask].to(nodes.dtype)
-        )
-        totals = batch.edge_weight.new_zeros(len(nodes)).index_add(0, targets, batch.edge_weight.abs())
-        shares = (batch.edge_weight / totals[targets].clamp(min=1e-12))[:, None]
+        nodes = self.text.turns(batch, embed)  # [N, width]
+        positions = _positions_from_end(batch.turn_mask, width=nodes.shape[1])[batch.turn_mask]
+        nodes = nodes + self.place(positions.to(nodes.dtype))
+
+        sources, targets = batch.edge_index
+        weights = batch.edge_weight
+        incoming_weight = weights.new_zeros(len(nodes)).index_add(0, targets, weights.abs())
+        edge_shares = weights / incoming_weight[targets].clamp(min=1e-12)
         for update in self.rounds:
-            messages = (nodes.index_select(0, sources) * shares).to(nodes.dtype)
-            nodes = update(torch.zeros_like(nodes).index_add(0, targets, messages), nodes)
-        return _ending_in_summary(_padded(nodes, batch.turn_mask), batch.turn_mask)
+            messages = nodes.index_select(0, sources) * edge_shares[:, None]
+            received = torch.zeros_like(nodes).index_add(0, targets, messages.to(nodes.dtype))
+            nodes = update(received, nodes)
+        return _memory_with_last_as_summary(_pad_turns(nodes, batch.turn_mask), batch.turn_mask)

@@ -1,11 +1,14 @@
 """Metrics whose state is whole numbers, so they come out the same in any order and on any number of ranks."""
 
+import math
+
 import torch
 from torch import Tensor
 from torchmetrics import Metric
 
 _UNIT = 2**24
-_BINS, _LARGEST_LOGIT = 2**18, 16.0
+_BINS = 2**18
+_LARGEST_LOGIT = 16.0
 
 
 class ExactMean(Metric):
@@ -22,14 +25,22 @@ class ExactMean(Metric):
             self.add_state(name, torch.tensor(0), dist_reduce_fx="sum")
 
     def update(self, values: Tensor, mask: Tensor | None = None) -> None:
-        self.count += values.numel() if mask is None else mask.sum()
-        values = values.float() if mask is None else values.float().where(mask, 0)
+        """Add `values`, of any shape, where `mask` is true."""
+        values = values.float()
+        if mask is None:
+            self.count += values.numel()
+        else:
+            self.count += mask.sum()
+            values = values.where(mask, 0)
         self.broken += (~values.isfinite()).sum()
-        self.total += (values.nan_to_num(0, 0, 0) * _UNIT).round().long().sum()
+        finite_values = values.nan_to_num(nan=0, posinf=0, neginf=0)
+        self.total += (finite_values * _UNIT).round().long().sum()
 
     def compute(self) -> Tensor:
-        mean = self.total.item() / _UNIT / max(self.count.item(), 1)
-        return torch.tensor(mean if self.count and not self.broken else torch.nan, device=self.device)
+        if self.broken or not self.count:
+            return torch.tensor(torch.nan, device=self.device)
+        mean = self.total.item() / _UNIT / self.count.item()
+        return torch.tensor(mean, device=self.device)
 
 
 class Perplexity(ExactMean):
@@ -39,6 +50,33 @@ class Perplexity(ExactMean):
 
     def compute(self) -> Tensor:
         return super().compute().exp()
+
+
+class Bits(ExactMean):
+    """Bits per token, from the loss of each token in nats."""
+
+    higher_is_better = False
+
+    def compute(self) -> Tensor:
+        return super().compute() / math.log(2)
+
+
+class RegressionError(ExactMean):
+    """The mean absolute error (power 1) or the root mean squared one (2), summed in units of `scale`."""
+
+    higher_is_better = False
+
+    def __init__(self, power: int, scale: float) -> None:
+        super().__init__()
+        self.power = power
+        self.scale = scale
+
+    def update(self, predictions: Tensor, targets: Tensor) -> None:  # type: ignore[override]
+        errors = (predictions - targets) / self.scale
+        super().update(errors.abs() ** self.power)
+
+    def compute(self) -> Tensor:
+        return super().compute() ** (1 / self.power) * self.scale
 
 
 class HistogramAUC(Metric):
@@ -51,6 +89,7 @@ class HistogramAUC(Metric):
     higher_is_better = True
     full_state_update = False
     counts: Tensor
+    """[2 * bins]: the histogram of the negatives, then that of the positives."""
     broken: Tensor
 
     def __init__(self) -> None:
@@ -59,22 +98,31 @@ class HistogramAUC(Metric):
         self.add_state("broken", torch.tensor(0), dist_reduce_fx="sum")
 
     def update(self, logits: Tensor, labels: Tensor) -> None:
-        scaled = (logits.float().nan_to_num(0) + _LARGEST_LOGIT) * (_BINS / 2 / _LARGEST_LOGIT)
-        places = scaled.clamp(0, _BINS - 1).long() + labels.long() * _BINS
+        """Add logits [B] and their labels [B] of 0 and 1."""
+        bins_per_unit = _BINS / 2 / _LARGEST_LOGIT
+        shifted = logits.float().nan_to_num(nan=0) + _LARGEST_LOGIT
+        bins = (shifted * bins_per_unit).clamp(0, _BINS - 1).long()
+        places = bins + labels.long() * _BINS
         self.counts.index_add_(0, places, torch.ones_like(places))
         self.broken += logits.isnan().sum()
 
-    def _shares(self) -> tuple[Tensor, Tensor]:
+    def _pair_shares(self) -> tuple[Tensor, Tensor]:
         """The share of pairs whose bins are in the right order, and half the share within one bin."""
+        if self.broken:
+            return torch.tensor(torch.nan), torch.tensor(torch.nan)
         counts = self.counts.cpu().double().view(2, _BINS)
-        negatives, positives = counts / counts.sum(1, keepdim=True) * (torch.nan if self.broken else 1)
-        return positives @ (negatives.cumsum(0) - negatives), positives @ negatives / 2
+        negatives, positives = counts / counts.sum(dim=1, keepdim=True)
+        negatives_below = negatives.cumsum(dim=0) - negatives
+        in_order = positives @ negatives_below
+        half_of_tied = positives @ negatives / 2
+        return in_order, half_of_tied
 
     def compute(self) -> Tensor:
-        right, tied = self._shares()
-        return (right + tied).float().to(self.device)
+        in_order, half_of_tied = self._pair_shares()
+        return (in_order + half_of_tied).float().to(self.device)
 
     def error_bound(self) -> Tensor:
         """Call this on every rank."""
         with self.sync_context():
-            return self._shares()[1].float().to(self.device)
+            _, half_of_tied = self._pair_shares()
+        return half_of_tied.float().to(self.device)

@@ -10,10 +10,14 @@ _ORDERS = 4
 
 def _same_ngrams(left: Tensor, left_mask: Tensor, right: Tensor, right_mask: Tensor) -> list[Tensor]:
     """For n from 1 to 4: [B, places, places], true where the n-grams that start there are equal."""
-    same = [(left[:, :, None] == right[:, None]) & left_mask[:, :, None] & right_mask[:, None]]
-    for order in range(1, _ORDERS):
-        same.append(same[-1][:, :-1, :-1] & same[0][:, order:, order:])
-    return same
+    both_real = left_mask[:, :, None] & right_mask[:, None]
+    same_token = (left[:, :, None] == right[:, None]) & both_real
+    same_by_order = [same_token]
+    for offset in range(1, _ORDERS):
+        same_start = same_by_order[-1][:, :-1, :-1]
+        same_last_token = same_token[:, offset:, offset:]
+        same_by_order.append(same_start & same_last_token)
+    return same_by_order
 
 
 class BLEU(Metric):
@@ -22,24 +26,34 @@ class BLEU(Metric):
     higher_is_better = True
     full_state_update = False
     counts: Tensor
+    """[9]: the matched n-grams of each order, all n-grams of each order, and the references' tokens."""
 
     def __init__(self) -> None:
         super().__init__()
         self.add_state("counts", torch.zeros(2 * _ORDERS + 1, dtype=torch.int64), dist_reduce_fx="sum")
 
     def update(self, ids: Tensor, mask: Tensor, reference: Tensor, reference_mask: Tensor) -> None:
-        own, shared = _same_ngrams(ids, mask, ids, mask), _same_ngrams(ids, mask, reference, reference_mask)
-        # An n-gram matches while the reference has more of it than the reply has had before.
-        matched = [
-            (hits.sum(2) > repeats.tril(-1).sum(2)).sum() for repeats, hits in zip(own, shared, strict=True)
-        ]
-        tried = [mask[:, order:].sum() for order in range(_ORDERS)]
-        self.counts += torch.stack([*matched, *tried, reference_mask.sum()])
+        """Add replies [B, length] and their references [B, reference length]."""
+        within_reply = _same_ngrams(ids, mask, ids, mask)
+        with_reference = _same_ngrams(ids, mask, reference, reference_mask)
+        matched = []
+        for repeats, hits in zip(within_reply, with_reference, strict=True):
+            # An n-gram matches while the reference has more of it than the reply has had before.
+            times_in_reference = hits.sum(dim=2)
+            times_before = repeats.tril(diagonal=-1).sum(dim=2)
+            matched.append((times_in_reference > times_before).sum())
+        written = [mask[:, offset:].sum() for offset in range(_ORDERS)]
+        self.counts += torch.stack([*matched, *written, reference_mask.sum()])
 
     def compute(self) -> Tensor:
-        matched, tried, wanted = self.counts.float().split(_ORDERS)
-        brevity = (1 - wanted[0] / tried[0].clamp(min=1)).clamp(max=0)
-        return ((matched / tried.clamp(min=1)).log().mean() + brevity).exp()
+        counts = self.counts.float()
+        matched = counts[:_ORDERS]
+        written = counts[_ORDERS:-1].clamp(min=1)
+        reply_length = written[0]
+        reference_length = counts[-1]
+        log_brevity_penalty = (1 - reference_length / reply_length).clamp(max=0)
+        log_precision = (matched / written).log().mean()
+        return (log_precision + log_brevity_penalty).exp()
 
 
 class Distinct(Metric):
@@ -57,9 +71,15 @@ class Distinct(Metric):
         self.add_state("count", torch.tensor(0), dist_reduce_fx="sum")
 
     def update(self, ids: Tensor, mask: Tensor) -> None:
-        ngrams = (ids[:, :-1] << 32 | ids[:, 1:])[mask[:, 1:]] if self.pairs else ids[mask]
+        """Add replies [B, length]."""
+        if self.pairs:
+            bigrams = (ids[:, :-1] << 32) | ids[:, 1:]  # two ids as one number
+            ngrams = bigrams[mask[:, 1:]]
+        else:
+            ngrams = ids[mask]
         self.seen.append(ngrams.unique())
         self.count += len(ngrams)
 
     def compute(self) -> Tensor:
-        return len(dim_zero_cat(self.seen).unique()) / self.count.clamp(min=1)
+        distinct = dim_zero_cat(self.seen).unique()
+        return len(distinct) / self.count.clamp(min=1)

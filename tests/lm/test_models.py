@@ -1,4 +1,6 @@
+import csv
 import math
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,9 +11,10 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from datamodules import ExactResume, LanguageModelDataModule
 from datamodules.cli import main, presets
 from models._shared import softmax
+from models._shared.tasks.language import LanguageTask
 from models.lstm import LSTM
 from models.transformer_xl import RelativeAttention, TransformerXL
-from tests.helpers import CHECKOUT, quiet_trainer, run_python
+from tests.helpers import CHECKOUT, finish, python, quiet_trainer, run_python
 from tests.lm.files import write, write_generated, write_layout
 
 SHAPES = {
@@ -191,3 +194,63 @@ def test_losses_in_pieces_equal_those_of_one_softmax(monkeypatch):
     torch.testing.assert_close(
         *((own, torch.autograd.grad(own.mean(), layer.weight)) for own in (ours, plain))
     )
+
+
+def by_document(data):
+    """Predict a document for each kind of token, so that every one is spread over batches and ranks."""
+    data.predicted_documents = lambda batch: torch.where(batch.targets < 0, -1, batch.targets % 5)
+    return data
+
+
+def check_uniform_losses_by_document(data):
+    counts = Counter(token % 5 for token in data.tokens("test").tolist())
+    header, *rows = csv.reader(Path("prediction.csv").read_text().splitlines())
+    assert header == ["example_id", "tokens", "loss"]
+    assert [(int(row[0]), int(row[1])) for row in rows] == sorted(counts.items())
+    expected = [counts[number] * math.log(data.sizes["vocabulary"]) for number in sorted(counts)]
+    assert [float(row[2]) for row in rows] == pytest.approx(expected)
+
+
+def predict_uniformly(data, **options):
+    model = build(LSTM, data)
+    for parameter in model.head.parameters():
+        parameter.data.zero_()
+    quiet_trainer(**options).predict(model, by_document(data))
+
+
+@pytest.mark.parametrize("context", [0, 3])
+def test_named_files_get_one_row_for_each_document(data, context):
+    data = replace(data, sequence_length=4, context_length=context, eval_batch_size=2)
+    predict_uniformly(data)
+    check_uniform_losses_by_document(data)
+
+
+def test_documents_are_summed_over_two_ranks(data):
+    script = f"""
+from datamodules import LanguageModelDataModule
+from tests.lm.test_models import predict_uniformly
+data = LanguageModelDataModule(**{data.options | {"sequence_length": 4}!r})
+predict_uniformly(data, devices=2, strategy="ddp")
+"""
+    with python(write("two.py", script)) as process:
+        finish(process, timeout=240)
+    check_uniform_losses_by_document(data)
+
+
+def test_a_network_with_no_state_can_use_the_task(data):
+    class Bigram(LanguageTask):
+        def __init__(self, sizes, lr=0.1, predictions="prediction.csv"):
+            super().__init__(sizes)
+            self.save_hyperparameters()
+            self.embedding = torch.nn.Embedding(sizes["vocabulary"], 8)
+            self.head = softmax.Head(self.embedding, width=8, tied=False, cutoffs=None)
+
+        def encode(self, inputs, state):
+            return self.embedding(inputs), None
+
+    model = Bigram(data.sizes)
+    before = scores(model, data)["val/perplexity"]
+    trainer = quiet_trainer(max_epochs=1)
+    trainer.fit(model, data)
+    trainer.save_checkpoint("bigram.ckpt", weights_only=False)
+    assert scores(Bigram.load_from_checkpoint("bigram.ckpt"), data)["val/perplexity"] < before

@@ -1,6 +1,7 @@
 import zipfile
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 
@@ -130,3 +131,12 @@ def test_predict_writes_the_leaderboards_file(root):
     with zipfile.ZipFile("prediction.zip") as archive:
         assert archive.namelist() == ["prediction.txt"]
         assert archive.read("prediction.txt").decode() == expected
+
+
+def test_impression_ids_that_are_not_numbers_come_from_the_datamodule(root):
+    data = MindDataModule(root=root, batch_size=4)
+    raw_ids = [f"-imp{number}" for number in range(len(read_plainly(root / "test")[1]))]
+    data.impression_ids = lambda: pa.array(raw_ids)
+    quiet_trainer().predict(build(data), data)
+    lines = zipfile.ZipFile("prediction.zip").read("prediction.txt").decode().splitlines()
+    assert [line.split()[0] for line in lines] == raw_ids

@@ -114,3 +114,16 @@ def test_a_batch_moves_whole_to_another_device():
     assert all(
         tensor.is_meta for tensor in (moved.example_id, *moved.inputs.values(), moved.labels, moved.features)
     )
+
+
+def test_the_prediction_file_has_every_classs_probability():
+    table = spelt([["text", "label"], ["a", "no"], ["b", "yes"]])
+    data = TableDataModule(train=write("t.csv", table), val=write("v.csv", table))
+    model = Classifier(data.sizes)
+    model.output.weight.data.zero_()
+    model.output.bias.data = torch.tensor([1.0, 3.0]).log()
+    quiet_trainer().predict(model, data)
+    header, *rows = csv.reader(Path("prediction.csv").read_text().splitlines())
+    assert header == ["example_id", "prediction", "probability", "probability_no", "probability_yes"]
+    assert [row[:2] for row in rows] == [["0", "yes"], ["1", "yes"]]
+    assert [float(cell) for cell in rows[0][2:]] == pytest.approx([0.75, 0.25, 0.75])
