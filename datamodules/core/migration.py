@@ -96,7 +96,10 @@ class _Format1Store:
         if self.corpus != "criteo" or self.options["files"] == "published":
             return True
         days = sorted(set(options["days"] or range(24)))
-        return self.options["files"] in (days, [options["synthetic_rows"], options["synthetic_cardinalities"]])
+        return self.options["files"] in (
+            days,
+            [options["synthetic_rows"], options["synthetic_cardinalities"]],
+        )
 
     def _name_of(self, split: str) -> str:
         return _SPLIT_NAMES.get(self.corpus, {}).get(split, split)
@@ -119,7 +122,11 @@ class _Format1Store:
         meta = self.store.meta
         names = self.store.group("vocabulary").digests()
         special: dict[str, Any] = {name: {"unknown": 0} for name in names}
-        fitted_meta: dict[str, Any] = {"report": meta["report"], "sizes": meta["sizes"], _ORIGIN: dict(origin)}
+        fitted_meta: dict[str, Any] = {
+            "report": meta["report"],
+            "sizes": meta["sizes"],
+            _ORIGIN: dict(origin),
+        }
         is_words = self.options.get("tokenizer") == "word"
         if self.corpus == "mind":
             special["tokens"] = {"pad": meta["tokenizer"]["pad"], "unknown": 1 if is_words else None}
@@ -142,7 +149,9 @@ class _Format1Store:
         is_unlabelled = self.corpus in ("mind", "table") and "labels" not in view and split != "train"
         view.meta = {"report": {}, "unlabelled": is_unlabelled or self._name_of(split) == "unlabelled"}
         if self.corpus == "mind":
-            view.arrays |= {name: array for name, array in self.store.arrays.items() if name.startswith("news.")}
+            view.arrays |= {
+                name: array for name, array in self.store.arrays.items() if name.startswith("news.")
+            }
         return view.keep_mapped()
 
     @property
@@ -193,7 +202,9 @@ def _is_read_alike(store: _Format1Store, preparation: Preparation, options: Opti
         return store.corpus == "lm" or not is_downloaded
     if store.corpus != "lm" or options["variant"] == "wiki":
         return False
-    every_source = [source for role in preparation.finder.all_sources for source in preparation.finder.sources(role)]
+    every_source = [
+        source for role in preparation.finder.all_sources for source in preparation.finder.sources(role)
+    ]
     has_tables = any(".csv" in source.name or ".tsv" in source.name for source in every_source)
     return not has_tables and (len(training) == 1 or not preparation.held_out)
 
@@ -229,7 +240,9 @@ def use_saved_state(preparation: Preparation, saved: SavedState, corpus: str, op
         _learn_again(preparation, saved, corpus)
 
 
-def _from_its_store(preparation: Preparation, saved: SavedState, corpus: str, options: Options) -> Store | None:
+def _from_its_store(
+    preparation: Preparation, saved: SavedState, corpus: str, options: Options
+) -> Store | None:
     caches = dict.fromkeys([preparation.cache, cache_folder(saved.options.get("cache_dir"))])
     stores = [
         store
@@ -281,11 +294,15 @@ def _migrated_split(
     store = _open_origin(preparation.cache, Path(origin["folder"]), corpus)
     is_from_training = preparation.origin(split) == "train"
     inputs = preparation.inputs(split)
-    if store and all(preparation.options.get(name, value) == value for name, value in origin["options"].items()):
+    if store and all(
+        preparation.options.get(name, value) == value for name, value in origin["options"].items()
+    ):
         if is_from_training and _has_training(store, preparation, options):
             return store.split(split)
         if not is_from_training and all(store.has_files(preparation, role, options) for role in inputs):
-            is_read_better_now = corpus == "table" and not isinstance(preparation.finder.sources(split)[0], Pending)
+            is_read_better_now = corpus == "table" and not isinstance(
+                preparation.finder.sources(split)[0], Pending
+            )
             return None if is_read_better_now else store.split(split)
     if is_from_training and origin["held_out"] and preparation.held_out:
         raise DataError(

@@ -15,7 +15,6 @@ import pyarrow as pa
 import torch.distributed as dist
 from lightning.pytorch import LightningDataModule
 
-from datamodules.core.console import say
 from datamodules.core.describe import plots, text
 from datamodules.core.describe.statistics import Statistics
 from datamodules.core.errors import DataError, require_at_least, unknown
@@ -119,7 +118,9 @@ class CorpusDataModule(PreparingSteps, RemembersArguments, LightningDataModule):
         if self.variant not in self.variants:
             raise unknown("variant", self.variant, self.variants)
         if self.root is not None and self.variants[self.variant].generate:
-            raise DataError(f"The {self.variant} variant writes its own files. Leave out root or the variant.")
+            raise DataError(
+                f"The {self.variant} variant writes its own files. Leave out root or the variant."
+            )
         try:
             codecs.lookup(self.encoding)
         except LookupError:
@@ -178,7 +179,9 @@ class CorpusDataModule(PreparingSteps, RemembersArguments, LightningDataModule):
         """The usual plan, from the shared options."""
         if stage != "train":
             return FixedPlan(examples, self.eval_batch_size or self.batch_size)
-        return FixedPlan(examples, self.batch_size, shuffle=self.shuffle, drop_last=self.drop_last, seed=self.seed)
+        return FixedPlan(
+            examples, self.batch_size, shuffle=self.shuffle, drop_last=self.drop_last, seed=self.seed
+        )
 
     def grouped_plan(self, stage: Stage, lengths: np.ndarray, exact: bool = False) -> Plan:
         """Batches of similar length. `exact` lengths are classes, and near ones are not taken as equal."""
@@ -186,7 +189,12 @@ class CorpusDataModule(PreparingSteps, RemembersArguments, LightningDataModule):
         if plan.batch_size == 1 or not len(lengths):
             return plan
         return GroupedPlan(
-            lengths, plan.batch_size, shuffle=plan.shuffle, drop_last=plan.drop_last, seed=plan.seed, exact=exact
+            lengths,
+            plan.batch_size,
+            shuffle=plan.shuffle,
+            drop_last=plan.drop_last,
+            seed=plan.seed,
+            exact=exact,
         )
 
     @property
@@ -197,6 +205,12 @@ class CorpusDataModule(PreparingSteps, RemembersArguments, LightningDataModule):
     def fitted_state(self) -> Store:
         """What was learnt from the training records. The first use downloads and prepares if need be."""
         return self._state.fitted()
+
+    @property
+    def fitted_tokenizer(self) -> Tokenizer:
+        """For a corpus with a `tokenizer` option: the one that the fitted state was learnt with."""
+        self._state.fitted()
+        return self._state.preparation().tokenizer()
 
     def store(self, split: str) -> Store:
         """One split, encoded."""
@@ -318,7 +332,9 @@ class CorpusDataModule(PreparingSteps, RemembersArguments, LightningDataModule):
             own = [vocabulary_digest(self.fitted_state), *(self.store(split).digests() for split in splits)]
             dist.all_gather_object(digests, digest_of(own))
             if len(set(digests)) > 1:
-                raise DataError(f"The ranks have different files or options. Their data's digests are {digests}.")
+                raise DataError(
+                    f"The ranks have different files or options. Their data's digests are {digests}."
+                )
         if trainer and getattr(trainer, "datamodule", None) is self:
             self._fitted_link().require_fitting(trainer.lightning_module)
 

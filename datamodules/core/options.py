@@ -81,7 +81,9 @@ def _declaration(owner: type, name: str) -> Mapping[str, Any]:
 def select(owner: type, values: Mapping[str, Any], shapes: Iterable[Shapes]) -> dict[str, Any]:
     """Those of `values` whose options shape one of `shapes`."""
     options = declared_options(owner)
-    return {name: value for name, value in values.items() if name in options and options[name].shapes in shapes}
+    return {
+        name: value for name, value in values.items() if name in options and options[name].shapes in shapes
+    }
 
 
 def require_choice(name: str, value: Any, types: tuple[Any, ...]) -> None:

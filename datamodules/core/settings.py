@@ -108,7 +108,9 @@ class Settings:
         """A command line passes every option, so there a default cannot contradict what was learnt."""
         if name not in self.set_by_user:
             return True
-        return self._all_were_passed and self.declared[name].shapes is Shapes.FITTED and self.has_default(name)
+        return (
+            self._all_were_passed and self.declared[name].shapes is Shapes.FITTED and self.has_default(name)
+        )
 
 
 def _plain_or_none(default: Any) -> Any:

@@ -113,7 +113,9 @@ class ModuleState:
         self.follow_options()
         self._require_same_corpus(saved)
         if self.module.fitted and self.saved and self.saved.vocabulary_digest != saved.vocabulary_digest:
-            raise DataError("The checkpoint was trained with another vocabulary than that of fitted. Give only one.")
+            raise DataError(
+                "The checkpoint was trained with another vocabulary than that of fitted. Give only one."
+            )
         if self.saved and _is_same(saved, self.saved):
             return
         before = self.settings.plain_values()
@@ -186,7 +188,9 @@ class ModuleState:
         assert preparation.fitted
         vocabulary = choice.load().fixed_vocabulary
         symbols = preparation.fitted.group("vocabulary")
-        if not (vocabulary and "tokens" in symbols and vocabulary.symbols.equals(symbols.string_array("tokens"))):
+        if not (
+            vocabulary and "tokens" in symbols and vocabulary.symbols.equals(symbols.string_array("tokens"))
+        ):
             raise DataError(
                 f"The checkpoint was trained with the tokenizer {before!r}, and {self._resolved['tokenizer']!r} "
                 "has another vocabulary. Leave tokenizer out, or train a new model."

@@ -195,7 +195,9 @@ class BatchBuilder:
 class ClickGather:
     """Training batches. The draws depend on the seed, the epoch and the example, and not on the batch."""
 
-    def __init__(self, store: Store, build: BatchBuilder, negatives: int, random_articles: int, seed: int) -> None:
+    def __init__(
+        self, store: Store, build: BatchBuilder, negatives: int, random_articles: int, seed: int
+    ) -> None:
         self.build = build
         self.negatives = negatives
         self.random_articles = random_articles

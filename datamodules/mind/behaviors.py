@@ -62,7 +62,11 @@ class Impressions(NamedTuple):
         if is_wrong.any():
             place = is_wrong.argmax()
             name = quote(self.news_ids[self.candidates.values[place]])
-            cause = "has no label (-0 or -1)." if labelled else "has a label, and the first in this split has none."
+            cause = (
+                "has no label (-0 or -1)."
+                if labelled
+                else "has a label, and the first in this split has none."
+            )
             raise self.rows.error(self.candidates.rows_of(place), f"the candidate {name} {cause}")
 
 
@@ -106,7 +110,9 @@ def _has_other_label(shown: pa.Array, hyphenated_ids: pa.Array) -> np.ndarray:
     if not len(hyphenated_ids):
         return np.asarray(pc.match_substring(shown, "-"))
     before_last_hyphen = pc.replace_substring_regex(shown, "-[^-]*$", "")
-    return np.asarray(pc.and_not(pc.is_in(before_last_hyphen, hyphenated_ids), pc.is_in(shown, hyphenated_ids)))
+    return np.asarray(
+        pc.and_not(pc.is_in(before_last_hyphen, hyphenated_ids), pc.is_in(shown, hyphenated_ids))
+    )
 
 
 def read_extra_history(rows: Rows, kind: str) -> tuple[pa.Array, np.ndarray]:

@@ -19,7 +19,9 @@ class Catalogue:
 
     def __init__(self, fields: Sequence[str]) -> None:
         self.ids = pa.array([], pa.string())
-        self.texts = {field: Ragged(np.empty(0), np.zeros(1, int)) for field in fields if field in TEXT_FIELDS}
+        self.texts = {
+            field: Ragged(np.empty(0), np.zeros(1, int)) for field in fields if field in TEXT_FIELDS
+        }
         self.labels = {field: np.empty(0) for field in fields if field not in TEXT_FIELDS}
         self._numbers: dict[str, np.ndarray | None] = {}
 

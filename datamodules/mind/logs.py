@@ -17,7 +17,13 @@ from datamodules.core.sources.files import RawFile
 from datamodules.core.storage.ragged import Ragged
 from datamodules.core.storage.store import Store, StoreWriter
 from datamodules.core.text.tokenizers import Pieces, Tokenizer
-from datamodules.mind.behaviors import Choose, Impressions, map_behaviors, read_extra_history, read_impressions
+from datamodules.mind.behaviors import (
+    Choose,
+    Impressions,
+    map_behaviors,
+    read_extra_history,
+    read_impressions,
+)
 from datamodules.mind.news import TEXT_FIELDS, Articles, FolderNews, read_news
 from datamodules.mind.variants import NEWS_NAMES
 
@@ -43,7 +49,9 @@ def pair_files(files: Sequence[Any]) -> list[Folder]:
         news = [file for file in own if re.fullmatch(NEWS_NAMES, file.plain_name)]
         behaviors = [file for file in own if file not in news]
         if not news or not behaviors:
-            raise DataError(f"{place} has no {'behaviors' if news else 'news'}.tsv. Name a split's whole folder.")
+            raise DataError(
+                f"{place} has no {'behaviors' if news else 'news'}.tsv. Name a split's whole folder."
+            )
         shards = [re.sub(r"^behaviou?rs|\.\w+$", "", file.plain_name) for file in behaviors]
         has_rows_twice = len(set(shards)) < len(shards) or ("" in shards and len(shards) > 1)
         if has_rows_twice or len(news) > 1:
@@ -85,7 +93,9 @@ class Log:
     def parsed(self) -> Parsed:
         tokenizer = self.step.tokenizer
         articles = Articles(self.fields)
-        news = [FolderNews(folder.news, read_news(folder.news, self.fields), articles) for folder in self.folders]
+        news = [
+            FolderNews(folder.news, read_news(folder.news, self.fields), articles) for folder in self.folders
+        ]
         listed = articles.table
         text_fields = [field for field in self.fields if field in TEXT_FIELDS]
         users: list[pa.Array] = []
@@ -94,12 +104,16 @@ class Log:
             write = partial(self._write_impressions, news=news, users=users)
             impressions = self.step.scratch.below(self.split).part(write, reuse=False)
         blank = articles.table.slice(len(listed))
-        texts = {field: splitting[field].result() + _split_texts(tokenizer, blank[field]) for field in text_fields}
+        texts = {
+            field: splitting[field].result() + _split_texts(tokenizer, blank[field]) for field in text_fields
+        }
         return Parsed(impressions, pa.chunked_array(users, pa.string()), articles.table, texts)
 
     def extra_history(self, kind: str) -> Iterator[tuple[Pieces, np.ndarray]]:
         """Blocks of browsed titles or queries, with the offset of each impression's first."""
-        for texts, offsets in map_behaviors(partial(read_extra_history, kind=kind), self.behaviors, self.choose):
+        for texts, offsets in map_behaviors(
+            partial(read_extra_history, kind=kind), self.behaviors, self.choose
+        ):
             yield self.step.tokenizer.split(texts), offsets
 
     def _write_impressions(self, writer: StoreWriter, news: list[FolderNews], users: list[pa.Array]) -> None:
@@ -125,7 +139,9 @@ class Log:
             shown = np.concatenate([folder_news.numbers[folder_news.is_used] for folder_news in news])
             writer.append("articles", shown if len(news) == 1 else np.unique(shown))
 
-    def _write_block(self, writer: StoreWriter, block: Impressions, numbers: np.ndarray, labelled: bool) -> None:
+    def _write_block(
+        self, writer: StoreWriter, block: Impressions, numbers: np.ndarray, labelled: bool
+    ) -> None:
         candidates = block.candidates.with_values(numbers[block.candidates.values])
         if self.split == "train":
             _write_clicks(writer, block, candidates)
@@ -135,7 +151,9 @@ class Log:
             writer.append("labels", block.labels)
             clicks = np.add.reduceat(block.labels, candidates.offsets[:-1], dtype=np.int64)
             one_class = np.count_nonzero((clicks == 0) | (clicks == candidates.lengths))
-            writer.count(f"{self.name} impressions with no click or only clicks, which have no AUC", one_class)
+            writer.count(
+                f"{self.name} impressions with no click or only clicks, which have no AUC", one_class
+            )
         writer.append_ragged("history", block.history.with_values(numbers[block.history.values]))
 
 

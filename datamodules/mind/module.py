@@ -140,7 +140,10 @@ class MindDataModule(CorpusDataModule):
         if not splits:
             return {"train": records}
         earlier, last = split_off_last_day(records.behaviors)
-        return {"train": replace(records, choose=earlier), "last_day": replace(records, split="last_day", choose=last)}
+        return {
+            "train": replace(records, choose=earlier),
+            "last_day": replace(records, split="last_day", choose=last),
+        }
 
     def fit_state(self, records: Log, writer: StoreWriter, step: Step) -> None:
         prepare.fit(records, sorted(set(self.histories)), self.min_count, writer)

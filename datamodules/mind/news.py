@@ -35,7 +35,9 @@ _HOST = r"^(?:[a-z]+://)?(?:www\.)?([^/:?#]*).*"
 
 def read_news(file: RawFile, fields: Sequence[str]) -> pa.Table:
     """The columns `id` and `fields`. A row may be repeated, and then counts once."""
-    table = pa.concat_tables(map_rows(partial(_read_fields, fields=fields), file, find_layout(file, _COLUMNS)))
+    table = pa.concat_tables(
+        map_rows(partial(_read_fields, fields=fields), file, find_layout(file, _COLUMNS))
+    )
     lines = table["line"]
     table = table.drop_columns("line")
     if len(table["id"].unique()) == len(table):

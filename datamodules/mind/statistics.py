@@ -18,7 +18,9 @@ def count_shared_impressions(training: Store, held_out: Store) -> int:
     """Those with the id, the user and the numbers of clicks before and of candidates of a training one."""
 
     def digests(store: Store, shown: np.ndarray) -> np.ndarray:
-        return combined([store.array("impression"), store.array("user"), store.ragged("history").lengths, shown])
+        return combined(
+            [store.array("impression"), store.array("user"), store.ragged("history").lengths, shown]
+        )
 
     unclicked = training.ragged("negatives").lengths
     shown_in_training = unclicked + np.bincount(training.array("click_row"), minlength=len(unclicked))

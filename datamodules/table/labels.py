@@ -57,7 +57,9 @@ def refuse_several_labels(blocks: Sequence[Cells], label: str, task: str | None)
     if is_several.any():
         value = distinct[int(is_several.argmax())].as_py()
         cells, row = _first_with(blocks, label, value)
-        as_number = ' If it is one number with a decimal comma, set task="regression".' if has_comma.any() else ""
+        as_number = (
+            ' If it is one number with a decimal comma, set task="regression".' if has_comma.any() else ""
+        )
         raise cells.error(
             row,
             f'{label} is {quote(value)}, which is several labels. That would be task="multilabel", which this '

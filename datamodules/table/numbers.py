@@ -47,5 +47,7 @@ def _with_decimal_points(cells: Cells, name: str) -> pa.Array:
         in_doubt = has_sign & may_be_thousands
         if in_doubt.any() and not is_decimal:
             row = in_doubt.argmax()
-            raise cells.error(row, f"{name} is {quote(texts[row])}. Is that a decimal mark, or one of thousands?")
+            raise cells.error(
+                row, f"{name} is {quote(texts[row])}. Is that a decimal mark, or one of thousands?"
+            )
     return pc.if_else(pa.array(has_comma), pc.replace_substring(texts, ",", "."), texts)

@@ -82,7 +82,9 @@ def _labels(rows: TableRows, split: str, sizes: dict[str, Any]) -> np.ndarray | 
     return np.concatenate([np.empty(0, np.int64), *(classes.encode(cells, label) for cells in rows.blocks)])
 
 
-def _encode_texts(rows: TableRows, split: str, limit: int, vocabulary: Vocabulary, writer: StoreWriter) -> None:
+def _encode_texts(
+    rows: TableRows, split: str, limit: int, vocabulary: Vocabulary, writer: StoreWriter
+) -> None:
     for cells, pieces in zip(rows.blocks, rows.pieces, strict=True):
         texts = rows.texts(cells)
         for tokens, types, rows_cut in rows.tokenizer.truncated(texts, pieces, vocabulary, limit):
@@ -92,6 +94,8 @@ def _encode_texts(rows: TableRows, split: str, limit: int, vocabulary: Vocabular
             writer.count(f"{split} rows cut to max_length", rows_cut)
             unknown = np.count_nonzero(tokens.values == vocabulary.unknown)
             writer.count(f"{split} tokens outside the vocabulary", unknown)
-        writer.count(f"{split} rows with an empty text, which are kept", np.count_nonzero(pc.equal(texts[0], "")))
+        writer.count(
+            f"{split} rows with an empty text, which are kept", np.count_nonzero(pc.equal(texts[0], ""))
+        )
     if not rows.blocks:
         writer.append_ragged("tokens", Ragged(np.empty(0, np.uint8), np.zeros(1, np.int64)))

@@ -100,14 +100,18 @@ def has_labels(rows: TableRows, split: str) -> bool:
         return True
     filled = [label in c.columns and pc.any(pc.not_equal(c.columns[label], "")).as_py() for c in rows.blocks]
     if any(filled) and not all(filled):
-        raise rows.blocks[filled.index(False)].error(0, f"there is no {label!r}, though other test rows have one.")
+        raise rows.blocks[filled.index(False)].error(
+            0, f"there is no {label!r}, though other test rows have one."
+        )
     return all(filled)
 
 
 def _labelled(rows: TableRows, label: str, step: Step) -> TableRows:
     """Without the rows that have no label to learn or to score."""
     if step.split == "test":  # its blank rows were read in case that it is a file to predict on
-        is_blank = [np.all([pc.equal(c, "") for c in cells.columns.values()], axis=0) for cells in rows.blocks]
+        is_blank = [
+            np.all([pc.equal(c, "") for c in cells.columns.values()], axis=0) for cells in rows.blocks
+        ]
         rows = rows.where(~np.concatenate(is_blank))
     labels.refuse_several_labels(rows.blocks, label, rows.schema.task)
     if rows.schema.minus_one != "unlabelled" and label not in rows.blocks[0].class_names:
@@ -136,7 +140,8 @@ def hold_out(rows: TableRows, share: float, seed: int, step: Step) -> dict[str, 
     """By what the model is given, so that copies stay together even if their labels differ."""
     schema = rows.schema
     inputs = [
-        np.concatenate([content_digests(cells.columns[name]) for cells in rows.blocks]) for name in schema.text
+        np.concatenate([content_digests(cells.columns[name]) for cells in rows.blocks])
+        for name in schema.text
     ]
     if schema.numeric:
         inputs += list(np.nan_to_num(rows.features, nan=np.inf).view(np.uint32).T)

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from datamodules.core.errors import DataError, bad_line
-from datamodules.core.sources.files import RawFile, read_blocks
+from datamodules.core.formats.lines import read_blocks
+from datamodules.core.sources.files import RawFile
 
 
 def read_glove(path: str | Path, words: Sequence[str], width: int) -> dict[int, list[float]]:

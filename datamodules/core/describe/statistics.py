@@ -41,7 +41,9 @@ class Statistics:
     def add_labels(self, what: str, names: Sequence[str], ids: np.ndarray) -> None:
         self.labels[what] = dict(zip(names, count_ids(ids, len(names)).tolist(), strict=True))
 
-    def add_tokens(self, split: str, ids: np.ndarray, size: int, unknown: int | None, name: str = "tokens") -> None:
+    def add_tokens(
+        self, split: str, ids: np.ndarray, size: int, unknown: int | None, name: str = "tokens"
+    ) -> None:
         """The share of unknown tokens, and for training their frequencies."""
         counts = count_ids(ids, size)
         unknown_count = 0 if unknown is None else counts[unknown]

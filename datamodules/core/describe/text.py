@@ -53,7 +53,8 @@ def describe(
         "batches": {split: len(loader) for split, loader in loaders.items()},
     }
     shapes = {
-        name: f"{list(tensor.shape)} {str(tensor.dtype).removeprefix('torch.')}" for name, tensor in _tensors(batch)
+        name: f"{list(tensor.shape)} {str(tensor.dtype).removeprefix('torch.')}"
+        for name, tensor in _tensors(batch)
     }
     sections = {
         title: _by_name(facts),
@@ -61,7 +62,8 @@ def describe(
         "Sizes": _by_name({name: _shortened(size) for name, size in sizes.items()}),
         "Shares": _by_split(statistics.shares, ".2%"),
         "Labels": _by_name({what: _balance(counts) for what, counts in statistics.labels.items()}),
-        "Left out or unknown": [f"{count:>11,}  {_ends(what)}" for what, count in report.items()] or ["nothing"],
+        "Left out or unknown": [f"{count:>11,}  {_ends(what)}" for what, count in report.items()]
+        or ["nothing"],
         "A training batch": _by_name(shapes),
         "Its first row": _by_name({name: _ends(text) for name, text in statistics.decoded.items()}),
     }

@@ -51,7 +51,11 @@ class Cells(Numbered):
     def as_records(self) -> "Records":
         records = pa.table(self.columns).to_pylist()
         return Records(
-            source=self.source, numbers=self.numbers, unit=self.unit, separator=self.separator, records=records
+            source=self.source,
+            numbers=self.numbers,
+            unit=self.unit,
+            separator=self.separator,
+            records=records,
         )
 
     def as_text(self, wanted: NamedColumns) -> "Cells":
@@ -97,7 +101,9 @@ class Records(Numbered):
             for name, column in texts.items():
                 value = record[keys[name]] if name in keys else ""
                 try:
-                    column.append(value if type(value) is str else _value_as_text(value, name in wanted.lists))
+                    column.append(
+                        value if type(value) is str else _value_as_text(value, name in wanted.lists)
+                    )
                 except TypeError as error:
                     raise self.error(row, f"{name!r} holds {error}, and not one value.") from None
 
@@ -106,7 +112,11 @@ class Records(Numbered):
         if not wanted.verbatim:
             columns = {name: pc.utf8_trim_whitespace(column) for name, column in columns.items()}
         return Cells(
-            source=self.source, numbers=self.numbers, unit=self.unit, separator=self.separator, columns=columns
+            source=self.source,
+            numbers=self.numbers,
+            unit=self.unit,
+            separator=self.separator,
+            columns=columns,
         )
 
     def _array(self, texts: list[str]) -> pa.Array:

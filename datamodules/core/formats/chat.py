@@ -53,7 +53,9 @@ def read_conversations(
 
 def _messages_of(record: Mapping[str, Any], count: Count) -> list[Message]:
     if record.get("chosen") is not None and record.get("rejected") is not None:
-        raise _BadRecord('this is a preference record ("chosen" and "rejected"), which is not a conversation.')
+        raise _BadRecord(
+            'this is a preference record ("chosen" and "rejected"), which is not a conversation.'
+        )
     if record.get("messages") is not None:
         messages = _listed(record["messages"], count)
     elif record.get("conversations") is not None:

@@ -121,7 +121,9 @@ class NamedColumns(Columns):
                 places[name] = found[0]
             elif name in self.required:
                 listed = ", ".join(quote(cell.strip(), 30) for cell in names[:40])
-                raise DataError(f"{where}: there is no column {name!r}. The columns are: {listed}. {self.hint}")
+                raise DataError(
+                    f"{where}: there is no column {name!r}. The columns are: {listed}. {self.hint}"
+                )
         return places
 
     def _rows_with_the_names(self, rows: Sequence[Row]) -> list[Row]:
@@ -257,7 +259,9 @@ def parse_rows(block: Block, separator: str, quoted: bool, strict: bool) -> Iter
     csv.field_size_limit(max(csv.field_size_limit(), lines.MAX_LINE_BYTES))
     quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     skip_spaces = separator != " " and f'{separator} "'.encode() in block.data
-    reader = csv.reader(text, delimiter=separator, quoting=quoting, skipinitialspace=skip_spaces, strict=strict)
+    reader = csv.reader(
+        text, delimiter=separator, quoting=quoting, skipinitialspace=skip_spaces, strict=strict
+    )
     line = block.first_line
     try:
         for cells in reader:
@@ -265,4 +269,6 @@ def parse_rows(block: Block, separator: str, quoted: bool, strict: bool) -> Iter
             line = block.first_line + reader.line_num
     except csv.Error as error:
         cause = f"a quoted cell is not closed properly ({error})."
-        raise bad_line(block.file, line, f"{cause} In a table whose quotes are text, set quoted=False.") from None
+        raise bad_line(
+            block.file, line, f"{cause} In a table whose quotes are text, set quoted=False."
+        ) from None

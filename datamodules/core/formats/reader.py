@@ -53,7 +53,9 @@ def read_columns(source: Any, wanted: NamedColumns, count: Count = _ignore) -> I
         yield block if is_text and isinstance(block, Cells) else block.as_text(wanted)
 
 
-def read_records(source: Any, wanted: NamedColumns = EVERY_COLUMN, count: Count = _ignore) -> Iterator[Records]:
+def read_records(
+    source: Any, wanted: NamedColumns = EVERY_COLUMN, count: Count = _ignore
+) -> Iterator[Records]:
     """Whole rows as dicts, with values of the types that the source has."""
     for block in read_typed(source, replace(wanted, every_column=True), count):
         yield block if isinstance(block, Records) else block.as_records()
@@ -109,7 +111,9 @@ def _in_memory(source: InMemory) -> Iterator[Cells | Records]:
         return
     for start in range(0, len(source.dicts), _ROWS_AT_ONCE):
         records = source.dicts[start : start + _ROWS_AT_ONCE]
-        block = Records(source=source, numbers=start + 1 + np.arange(len(records)), unit="row", records=records)
+        block = Records(
+            source=source, numbers=start + 1 + np.arange(len(records)), unit="row", records=records
+        )
         for row, record in enumerate(records):
             if not isinstance(record, Mapping):
                 raise block.error(row, f"it is a {type(record).__name__}, and not a dict.")

@@ -83,7 +83,9 @@ class Transformed:
         function = self.transform.resolve()
         self._counts = []
         results = []
-        for block in read_records(self.source, self.transform.columns, lambda *count: self._counts.append(count)):
+        for block in read_records(
+            self.source, self.transform.columns, lambda *count: self._counts.append(count)
+        ):
             returned = [self._apply(function, block, row) for row in range(len(block))]
             kept = np.array([record is not None for record in returned])
             records = [record for record in returned if record is not None]

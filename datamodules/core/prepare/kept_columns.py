@@ -36,4 +36,6 @@ def input_rows(
             f"keep cannot match these files' {rows_read:,} rows to their examples. Name them with predict."
         )
     names = ["example_id", *chunks]
-    return pa.table([columns["example_id"], *(pa.chunked_array(own, pa.string()) for own in chunks.values())], names)
+    return pa.table(
+        [columns["example_id"], *(pa.chunked_array(own, pa.string()) for own in chunks.values())], names
+    )

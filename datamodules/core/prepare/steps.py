@@ -64,7 +64,9 @@ class PreparingSteps(ABC):
     def held_out_splits(self, sources: Mapping[str, Sequence[Any]]) -> list[str]:
         """The splits to take from the training records, given those that have files of their own."""
         if "val" not in sources:
-            raise DataError("There is nothing to validate on. Name a validation file with val (--data.val FILE).")
+            raise DataError(
+                "There is nothing to validate on. Name a validation file with val (--data.val FILE)."
+            )
         return []
 
     def hold_out(self, records: Any, splits: Sequence[str], step: Step) -> dict[str, Any]:

@@ -9,8 +9,8 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from datamodules.core.console import say
-from datamodules.core.runtime.loader import Loader
 from datamodules.core.runtime import fit_loop
+from datamodules.core.runtime.loader import Loader
 from datamodules.core.runtime.seeding import seed_globally
 from datamodules.core.sampling.randomness import derive_key
 

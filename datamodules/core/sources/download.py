@@ -22,7 +22,7 @@ _HEADERS = {"User-Agent": "datamodules", "Accept-Encoding": "identity"}
 
 
 @dataclass(frozen=True)
-class Source:
+class Download:
     """One published file."""
 
     name: str
@@ -39,7 +39,7 @@ class _WrongAnswer(Exception):
     """A server answered, but not with the file."""
 
 
-def download(source: Source, folder: Path) -> Path:
+def download(source: Download, folder: Path) -> Path:
     """The path of the checked file in `folder`. It is fetched unless it is already there."""
     target = folder / source.name
     with exclusive(target):
@@ -61,7 +61,7 @@ def download(source: Source, folder: Path) -> Path:
     )
 
 
-def _addresses(source: Source) -> list[str]:
+def _addresses(source: Download) -> list[str]:
     mirror = os.environ.get("DATAMODULES_MIRROR")
     return ([f"{mirror.rstrip('/')}/{quote(source.name)}"] if mirror else []) + list(source.urls)
 
@@ -70,7 +70,7 @@ def _size(path: Path) -> int:
     return path.stat().st_size if path.exists() else 0
 
 
-def require_space(downloads: Sequence[tuple[Source, Path]], cache: Path) -> None:
+def require_space(downloads: Sequence[tuple[Download, Path]], cache: Path) -> None:
     """Check that what is still to come of some files, each with its folder, fits on the disk of `cache`."""
     needed = sum(
         (source.size or 0) - _size(folder / source.name) - _size(folder / f"{source.name}.part")
@@ -84,7 +84,7 @@ def require_space(downloads: Sequence[tuple[Source, Path]], cache: Path) -> None
         )
 
 
-def _try_address(source: Source, url: str, part: Path) -> str | None:
+def _try_address(source: Download, url: str, part: Path) -> str | None:
     """Complete `part` from one address. Returns why that failed, if it did."""
     failure, foreign = None, _size(part) > 0
     for _ in range(_CUTS_PER_ADDRESS):
@@ -108,7 +108,7 @@ def _try_address(source: Source, url: str, part: Path) -> str | None:
     return failure
 
 
-def _fetch(source: Source, url: str, part: Path) -> None:
+def _fetch(source: Download, url: str, part: Path) -> None:
     """Append the rest of the file to `part`."""
     have = _size(part)
     headers = _HEADERS | ({"Range": f"bytes={have}-"} if have else {})
@@ -131,7 +131,7 @@ def _fetch(source: Source, url: str, part: Path) -> None:
                     break
 
 
-def _mismatch(source: Source, path: Path) -> str | None:
+def _mismatch(source: Download, path: Path) -> str | None:
     if source.size and _size(path) != source.size:
         return f"it sent {_size(path):,} bytes, not {source.size:,}"
     if source.checksum:

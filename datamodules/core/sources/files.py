@@ -26,7 +26,15 @@ from datamodules.core.storage.store import digest_of, whole_folder
 INSIDE = "!/"
 """Follows the name of a zip that is inside a zip."""
 _CLOCK_TICK = 0.02
-_UNREADABLE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError, RuntimeError)
+_UNREADABLE = (
+    OSError,
+    EOFError,
+    zlib.error,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+    tarfile.TarError,
+    RuntimeError,
+)
 
 
 class MissingMember(DataError):
@@ -112,7 +120,9 @@ class RawFile:
                 stream = stack.enter_context(self._in_tar(outermost))
             elif self.member:
                 for name in self.member.split(INSIDE):
-                    stream = stack.enter_context(archives.zip_member(stream, name, self.path, self.packed_size))
+                    stream = stack.enter_context(
+                        archives.zip_member(stream, name, self.path, self.packed_size)
+                    )
             if codec := archives.codec_of(self.name):
                 stream = archives.decompressed(stream, codec, self.path, outermost)
             yield stream

@@ -1,21 +1,18 @@
 """The one finder: from a DataModule's options to the sources of each split."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from datamodules.core.console import say
 from datamodules.core.errors import DataError, without_credentials
 from datamodules.core.sources import archives, memory, published, roots, splits
-from datamodules.core.sources.download import download
-from datamodules.core.sources.files import RawFile, unpack_tar
-from datamodules.core.sources.listing import Listed, files_beside, identity, list_files
+from datamodules.core.sources.files import RawFile
+from datamodules.core.sources.listing import Listed, identity, list_files
 from datamodules.core.sources.remote import is_url
-from datamodules.core.sources.variants import Files, Variant
-from datamodules.core.storage.store import digest_of
+from datamodules.core.sources.variants import Variant
 
 if TYPE_CHECKING:
     Data = Any
@@ -165,7 +162,9 @@ class Finder:
                     "a datasets.Dataset or a list of dicts."
                 )
             if place == memory.PLACEHOLDER:
-                raise DataError(f"{role} was data in memory, which a checkpoint does not hold. Pass it again.")
+                raise DataError(
+                    f"{role} was data in memory, which a checkpoint does not hold. Pass it again."
+                )
             path = self._located(place)
             listed = self._list(path, pattern=r".*\.zip")
             if not splits.data_files(listed, self.variant):
@@ -209,7 +208,9 @@ class Finder:
             if tar is None:
                 raise DataError(f"{missing}{self._hint(listing)}") from None
             del self._listed[tar]
-            return published.in_tar(tar, self.variant, self.cache) | roots.side_files(listing, tar, self.variant)
+            return published.in_tar(tar, self.variant, self.cache) | roots.side_files(
+                listing, tar, self.variant
+            )
         return {role: self._ready(files) for role, files in found.items()}
 
     def _is_own_tar(self, listed: Listed) -> bool:

@@ -15,7 +15,9 @@ class MissingSplit(DataError):
     """A root folder lacks a split that it must have."""
 
 
-def find_in_root(root: Path | str, listing: Sequence[Listed], variant: Variant, named: Collection[str] = ()) -> Files:
+def find_in_root(
+    root: Path | str, listing: Sequence[Listed], variant: Variant, named: Collection[str] = ()
+) -> Files:
     """The splits' files and the side files. The splits in `named` need not be there."""
     side_names = "|".join(variant.side_files.values())
     candidates = [listed for listed in listing if not re.fullmatch(side_names, listed.file.plain_name)]

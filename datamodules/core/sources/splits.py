@@ -8,7 +8,7 @@ from datamodules.core.errors import DataError
 from datamodules.core.sources import archives, names
 from datamodules.core.sources.files import RawFile
 from datamodules.core.sources.listing import Listed, files_beside, with_members, without_copies
-from datamodules.core.sources.variants import FileNames, Files, Variant
+from datamodules.core.sources.variants import Files, Variant
 
 
 def open_archives(listing: Iterable[Listed], variant: Variant, pattern: str) -> list[Listed]:

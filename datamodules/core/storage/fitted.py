@@ -86,12 +86,16 @@ class SavedState(NamedTuple):
 
 def state_in(checkpoint: Saved, preferred_key: str) -> SavedState | None:
     """Lightning keeps a DataModule's state under the name of its class."""
-    states = [value for value in (checkpoint.get(preferred_key), *checkpoint.values()) if is_saved_state(value)]
+    states = [
+        value for value in (checkpoint.get(preferred_key), *checkpoint.values()) if is_saved_state(value)
+    ]
     return SavedState.of(states[0], checkpoint) if states else None
 
 
 def is_saved_state(value: Any) -> bool:
-    return isinstance(value, dict) and "class_path" in value and ("arrays" in value or "vocabularies" in value)
+    return (
+        isinstance(value, dict) and "class_path" in value and ("arrays" in value or "vocabularies" in value)
+    )
 
 
 def read_checkpoint(path: str | Path) -> dict[str, Any]:

@@ -29,7 +29,9 @@ class TokenizerChoice:
         self.built_in = built_in
         self.add_special_tokens = add_special_tokens
         if not isinstance(self.value, str) and not hasattr(value, "save_pretrained"):
-            raise DataError(f"tokenizer is a {type(value).__name__}. Give a name, a folder or a transformers one.")
+            raise DataError(
+                f"tokenizer is a {type(value).__name__}. Give a name, a folder or a transformers one."
+            )
 
     @property
     def is_built_in(self) -> bool:
@@ -44,7 +46,9 @@ class TokenizerChoice:
     def key(self, cache: Path) -> Any:
         """A name counts as such. A folder or an object counts by all its files."""
         if not isinstance(self.value, str):
-            return {name: xxhash.xxh3_128_hexdigest(content) for name, content in self._files_of_object.items()}
+            return {
+                name: xxhash.xxh3_128_hexdigest(content) for name, content in self._files_of_object.items()
+            }
         if self.folder is None:
             return self.value
         listing = list_files(self.folder, skipped=cache.resolve())

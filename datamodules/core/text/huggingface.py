@@ -98,7 +98,9 @@ class HuggingFaceTokenizer(Tokenizer):
         if 0 not in is_added:
             raise DataError(f"The tokeniser {pretrained.name_or_path} gives no token for the text 'a'.")
         self.added = is_added.index(0), is_added[::-1].index(0)
-        self.added_ids = [number for number, added in zip(example["input_ids"], is_added, strict=True) if added]
+        self.added_ids = [
+            number for number, added in zip(example["input_ids"], is_added, strict=True) if added
+        ]
         self.tiktoken = None if self.added_ids else as_tiktoken(pretrained)
         self.wordwise = for_single_words(pretrained)
 
@@ -112,7 +114,10 @@ class HuggingFaceTokenizer(Tokenizer):
             except ValueError:
                 pass  # its regex engine gives up on about a million spaces in a row
         encoded = self.pretrained(
-            list(texts), add_special_tokens=self.add_special_tokens, return_attention_mask=False, verbose=False
+            list(texts),
+            add_special_tokens=self.add_special_tokens,
+            return_attention_mask=False,
+            verbose=False,
         )
         return encoded["input_ids"]
 

@@ -90,7 +90,9 @@ class Tokenizer(ABC):
         if len(pieces) == 1:
             kept = Ragged.ranges(first.offsets[:-1], np.minimum(first.lengths, limit))
             rows_cut = int(np.count_nonzero(first.lengths > limit))
-            yield Truncated(kept.with_values(first.values[kept.values]) if rows_cut else first, None, rows_cut)
+            yield Truncated(
+                kept.with_values(first.values[kept.values]) if rows_cut else first, None, rows_cut
+            )
             return
         second = self.encode(pieces[1], vocabulary)
         lengths = np.stack([first.lengths, second.lengths], axis=1)
