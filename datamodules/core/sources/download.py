@@ -1,24 +1,21 @@
 """Checked downloads that try each mirror and continue where they stopped."""
 
 import hashlib
-import os
-import re
 import shutil
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
-import requests
-from urllib3.exceptions import HTTPError
-
 from datamodules.core.console import progress, say
-from datamodules.core.errors import DataError
-from datamodules.core.storage.cache import exclusive
+from datamodules.core.errors import DataError, without_credentials
+from datamodules.core.sources import web
+from datamodules.core.storage.cache import exclusive, remember, stamp
 
-STALL_SECONDS = 30.0
-_CUTS_PER_ADDRESS = 20
-_HEADERS = {"User-Agent": "datamodules", "Accept-Encoding": "identity"}
+_INTACT = "intact"
+_CLOCK_TICK = 0.02
 
 
 @dataclass(frozen=True)
@@ -35,15 +32,11 @@ class Download:
     """The one split that it holds, if each has a file of its own. Then only those in use are fetched."""
 
 
-class _WrongAnswer(Exception):
-    """A server answered, but not with the file."""
-
-
 def download(source: Download, folder: Path) -> Path:
     """The path of the checked file in `folder`. It is fetched unless it is already there."""
     target = folder / source.name
     with exclusive(target):
-        if target.exists() and not _mismatch(source, target):
+        if target.exists() and _is_intact(source, target):
             return target
         target.unlink(missing_ok=True)
         part = Path(f"{target}.part")
@@ -51,9 +44,15 @@ def download(source: Download, folder: Path) -> Path:
         say(f"Downloading {source.name}." + (f" Its terms of use: {source.terms}" if source.terms else ""))
         failures = []
         for url in _addresses(source):
-            if not (failure := _try_address(source, url, part)):
-                return part.replace(target)
-            failures.append(re.sub(r"(?<=://)[^/\s]*@", "", f"  {url}: {failure}"))  # hide a password
+            try:
+                _complete(source, url, part)
+            except web.Failure as failure:
+                failures.append(f"  {without_credentials(url)}: {failure}")
+                continue
+            part.replace(target)
+            time.sleep(_CLOCK_TICK)  # an edit within the same tick would leave the stamp as it is
+            _verdict(source, target, lambda: _INTACT)
+            return target
     raise DataError(
         "\n".join([f"Could not download {source.name}:", *failures])
         + "\nGet the file another way, and pass its folder as root (--data.root FOLDER). "
@@ -62,8 +61,17 @@ def download(source: Download, folder: Path) -> Path:
 
 
 def _addresses(source: Download) -> list[str]:
-    mirror = os.environ.get("DATAMODULES_MIRROR")
-    return ([f"{mirror.rstrip('/')}/{quote(source.name)}"] if mirror else []) + list(source.urls)
+    mirrored = [f"{web.mirror()}/{quote(source.name)}"] if web.mirror() else []
+    return mirrored + [web.at_hub_endpoint(url) for url in source.urls]
+
+
+def _is_intact(source: Download, path: Path) -> bool:
+    return _verdict(source, path, lambda: _mismatch(source, path) or _INTACT) == _INTACT
+
+
+def _verdict(source: Download, path: Path, check: Callable[[], str]) -> str:
+    """What `check` says of a file. It is asked again only once the file has been touched."""
+    return remember(path.parent / ".checked", [source.size, source.checksum, stamp(path)], check)
 
 
 def _size(path: Path) -> int:
@@ -84,51 +92,41 @@ def require_space(downloads: Sequence[tuple[Download, Path]], cache: Path) -> No
         )
 
 
-def _try_address(source: Download, url: str, part: Path) -> str | None:
-    """Complete `part` from one address. Returns why that failed, if it did."""
-    failure, foreign = None, _size(part) > 0
-    for _ in range(_CUTS_PER_ADDRESS):
-        before = _size(part)
-        try:
-            if before == 0 or before != source.size:
-                _fetch(source, url, part)
-        except _WrongAnswer as answer:
-            return str(answer)
-        except (requests.RequestException, HTTPError) as error:
-            failure = "no answer in time" if "timed out" in str(error) else "the connection failed or was cut"
-            if _size(part) > before:
-                continue
-            return failure
-        if not (failure := _mismatch(source, part)):
-            return None
-        part.unlink()
-        if not foreign:
-            return failure
-        foreign = False  # the bad bytes may have come from elsewhere, so this address gets a clean start
-    return failure
+def _complete(source: Download, url: str, part: Path) -> None:
+    """Complete `part` from one address, and check it."""
+    was_begun_elsewhere = _size(part) > 0
+    web.with_retries(url, partial(_fetch, source, url, part), progress=partial(_size, part))
+    mismatch = _mismatch(source, part)
+    if not mismatch:
+        return
+    part.unlink()
+    if not was_begun_elsewhere:
+        raise web.Failure(mismatch)
+    _complete(source, url, part)  # the bad bytes may not be from this address, so it gets a clean start
 
 
 def _fetch(source: Download, url: str, part: Path) -> None:
     """Append the rest of the file to `part`."""
     have = _size(part)
-    headers = _HEADERS | ({"Range": f"bytes={have}-"} if have else {})
-    with requests.get(url, headers=headers, stream=True, timeout=STALL_SECONDS) as response:
-        if response.status_code == 416 and have:
+    if have and have == source.size:
+        return
+    with web.get(url, {"Range": f"bytes={have}-"} if have else None) as response:
+        if response.status_code == 416:
             return
-        if response.status_code not in (200, 206):
-            raise _WrongAnswer(f"HTTP {response.status_code}")
         if "html" in response.headers.get("Content-Type", ""):
-            raise _WrongAnswer("it sent a web page, not the file")
+            raise web.Failure("it sent a web page, not the file")
         have = have if response.status_code == 206 else 0
         total = None if response.raw.length_remaining is None else have + response.raw.length_remaining
         if source.size and total and total != source.size:
-            raise _WrongAnswer(f"it offers {total:,} bytes, not {source.size:,}")
+            raise web.Failure(f"it offers {total:,} bytes, not {source.size:,}")
         with part.open("ab" if have else "wb") as file, progress(source.name, total, have) as bar:
             while chunk := response.raw.read1(1 << 20):
                 file.write(chunk)
                 bar.update(len(chunk))
                 if source.size and file.tell() > source.size:
                     break
+    if source.size and _size(part) < source.size:  # with no Content-Length, a cut looks like the end
+        raise web.PassingFailure(f"it sent {_size(part):,} bytes, not {source.size:,}")
 
 
 def _mismatch(source: Download, path: Path) -> str | None:
