@@ -11,7 +11,7 @@ from datamodules.core.storage.ragged import length_mask, windows
 from datamodules.dialog import graphs
 from datamodules.dialog.dialogues import LABELS
 from datamodules.dialog.examples import Examples
-from datamodules.dialog.tokens import SIDES
+from datamodules.dialog.vocabularies import Vocabularies
 
 
 class DialogBatch(NamedTuple):
@@ -49,37 +49,50 @@ class DialogBatch(NamedTuple):
     @property
     def causal_mask(self) -> Tensor:
         """[R, R], true where a place of the response may attend to another."""
-        return self.response_mask.new_ones(2 * self.response.shape[1:]).tril()
+        length = self.response.shape[1]
+        return self.response_mask.new_ones(length, length).tril()
 
 
 class DialogGather:
     """Turns lie end to end, so a turn, a response and a flat context are each one window of the tokens."""
 
     def __init__(
-        self, examples: Examples, layout: str, context_length: int, response_length: int, rules: Sequence[str]
+        self,
+        examples: Examples,
+        vocabularies: Vocabularies,
+        layout: str,
+        context_length: int,
+        response_length: int,
+        rules: Sequence[str],
     ) -> None:
-        store, split = examples.store, examples.split
-        self.examples, self.layout, self.rules = examples, layout, rules
-        self.context_length, self.response_length = context_length, response_length
-        self.tokens, self.bounds = examples.tokens.values, examples.tokens.offsets
-        self.special = store.meta["sizes"]["special"]
-        self.tables = {side: store.array(f"ids.{side}") for side in SIDES if f"ids.{side}" in store}
-        names = (name for name in ("speakers", *LABELS) if f"{split}.{name}" in store)
-        self.of_turns = {name: store.array(f"{split}.{name}") for name in names}
-        self.edges = graphs.StoredEdges(examples) if f"{split}.edges" in store else None
+        store = examples.store
+        self.examples = examples
+        self.layout = layout
+        self.rules = rules
+        self.context_length = context_length
+        self.response_length = response_length
+        self.tokens = examples.tokens.values
+        self.bounds = examples.tokens.offsets
+        self.special = vocabularies.special
+        self.tables = vocabularies.tables
+        self.of_turns = {name: store.array(name) for name in ("speakers", *LABELS) if name in store}
+        self.edges = graphs.StoredEdges(examples) if "edges" in store else None
 
     def __call__(self, ids: np.ndarray, epoch: int) -> DialogBatch:
-        firsts, replies = self.examples.firsts[ids], self.examples.replies[ids]
-        fields = (self._flat if self.layout == "flat" else self._hierarchical)(firsts, replies)
+        firsts = self.examples.firsts[ids]
+        replies = self.examples.replies[ids]
+        fields = self._flat(firsts, replies) if self.layout == "flat" else self._hierarchical(firsts, replies)
         fields |= self._response(replies)
         if self.layout == "graph":
             fields |= self._graph(ids, replies - firsts, fields["turn_mask"], fields["speakers"])
-        return DialogBatch(torch.from_numpy(ids), **{k: torch.from_numpy(v) for k, v in fields.items()})
+        tensors = {name: torch.from_numpy(values) for name, values in fields.items()}
+        return DialogBatch(example_id=torch.from_numpy(ids), **tensors)
 
     def _rows(self, side: str, starts: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Windows of `lengths` tokens and their mask. Each one's first token gives way to the start token."""
         width = int(lengths.max(initial=2))
-        rows, mask = windows(self.tokens, starts, width), length_mask(lengths, width)
+        rows = windows(self.tokens, starts, width)
+        mask = length_mask(lengths, width)
         rows[:, 0] = self.special["start"]
         pad = self.special["pad"]
         rows = np.where(mask, rows, pad) if pad else np.multiply(rows, mask, out=rows)

@@ -1,4 +1,4 @@
-"""Chat JSON lines: `{"messages": [{"role": ..., "content": ...}, ...]}`."""
+"""Chat records as dialogues: each message is a turn."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,46 +7,39 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from datamodules.core.errors import bad_line
-from datamodules.core.formats.records import json_records
-from datamodules.core.sources.files import RawFile
-from datamodules.core.text.vocabulary import fold
-from datamodules.dialog.dialogues import Count, Dialogues
-
-_UNSPOKEN = pa.array(["system", "developer", "tool", "function"])
+from datamodules.core.errors import DataError
+from datamodules.core.formats.blocks import Count
+from datamodules.core.formats.chat import CONTEXT_ROLES, Conversation, read_conversations
+from datamodules.core.formats.layout import NamedColumns
+from datamodules.dialog.dialogues import Dialogues
 
 
-def read_chat(file: RawFile, count: Count) -> Iterator[Dialogues]:
-    for records in json_records(file):
-        texts, roles, lengths = [], [], []
-        for number, record in records.items():
-            messages = record.get("messages")
-            if not isinstance(messages, list):
-                raise bad_line(file, number, 'there is no list of "messages".')
-            for place, message in enumerate(messages, 1):
-                try:
-                    role, content = message["role"].strip(" \t.:"), message.get("content")
-                    texts.append(content.strip() if isinstance(content, str) else _text(message, count))
-                except (KeyError, TypeError, AttributeError):
-                    role = None
-                if not role:
-                    raise bad_line(file, number, f'message {place} needs a "role" and a "content", as text.')
-                roles.append(role)
-            lengths.append(len(messages))
-        calls = np.array([text is None for text in texts], bool)
-        speakers = fold(pa.array(roles, pa.string()))
-        spoken = ~np.asarray(pc.is_in(speakers, _UNSPOKEN)) & ~calls
-        count("tool calls with no text, which are empty turns and no replies", int(calls.sum()))
-        turns = pa.array(texts, pa.string()).fill_null("")
-        yield Dialogues.one_per_record(turns, speakers, np.array(lengths), spoken)
+def read_chat(source: Any, columns: NamedColumns, count: Count) -> Iterator[Dialogues]:
+    for _, conversations in read_conversations(source, count, columns):
+        try:
+            dialogues = _as_dialogues(conversations, count)
+        except UnicodeError as error:
+            raise DataError(f"{source} holds text that is not Unicode: {error.reason}.") from None
+        yield dialogues
 
 
-def _text(message: dict[str, Any], count: Count) -> str | None:
-    """Of a message whose content is a list of parts. None for a tool call without content."""
-    if message.get("content") is None and (message.get("tool_calls") or message.get("function_call")):
-        return None
-    if not isinstance(message["content"], list):
-        raise TypeError
-    parts = [part["text"].strip() for part in message["content"] if part["type"].endswith("text")]
-    count("message parts that are not text, left out", len(message["content"]) - len(parts))
-    return "\n".join(parts)
+def _as_dialogues(conversations: list[Conversation], count: Count) -> Dialogues:
+    """Prompts, tool calls, tool results and turns of weight 0 are context, and never replies."""
+    messages = [message for conversation in conversations for message in conversation.messages]
+    lengths = np.array([len(conversation.messages) for conversation in conversations])
+    texts = pc.utf8_trim_whitespace(pa.array([message.text for message in messages], pa.string()))
+    speakers = pa.array([message.role for message in messages], pa.string())
+    is_call = np.array([message.tool_calls is not None for message in messages], bool)
+    is_trained = np.array([message.is_trained for message in messages], bool)
+    count("tool calls, which are context and no replies", int(is_call.sum()))
+    count("turns of weight 0, which are context and no replies", int((~is_trained).sum()))
+
+    has_context_role = np.asarray(pc.is_in(speakers, pa.array(CONTEXT_ROLES)))
+    is_silent_call = is_call & np.asarray(pc.equal(texts, ""))
+    return Dialogues.one_per_record(
+        texts,
+        speakers,
+        lengths,
+        is_spoken=~has_context_role & ~is_silent_call,
+        is_context=is_call | ~is_trained,
+    )

@@ -11,20 +11,29 @@ _CLASS_SIZE = 512
 
 
 class Examples:
-    """Example i answers the turns from `firsts[i]` up to `replies[i]` with that turn."""
+    """Example i answers the turns from `firsts[i]` up to `replies[i]` with that turn.
 
-    def __init__(
-        self, store: Store, split: str, min_turns: int, max_turns: int, speakers: Sequence[int] | None
-    ) -> None:
-        self.store, self.split, self.tokens = store, split, store.ragged(f"{split}.tokens")
-        firsts, replies = store.array(f"{split}.firsts"), store.array(f"{split}.replies")
-        chosen = replies - firsts >= min_turns
-        if speakers is not None:
-            chosen &= np.isin(store.array(f"{split}.speakers")[replies], speakers)
-        self.rows = np.flatnonzero(chosen)
+    `speakers` are the ids of those whose turns are responses, or None for everyone.
+    """
+
+    def __init__(self, store: Store, min_turns: int, max_turns: int, speakers: Sequence[int] | None) -> None:
+        self.store = store
+        self.tokens = store.ragged("tokens")
+        firsts = store.array("firsts")
+        replies = store.array("replies")
+        if "follows_reply" in store:  # every record to predict on is an example
+            replies = replies - _last_turn_is_response(store, speakers)
+            is_chosen = np.ones(len(replies), bool)
+        else:
+            is_chosen = replies - firsts >= min_turns
+            if speakers is not None:
+                is_chosen &= np.isin(store.array("speakers")[replies], speakers)
+        self.rows = np.flatnonzero(is_chosen)
         """Each one's number in the store."""
-        self.left_out = len(chosen) - len(self.rows)
-        self.replies, self.origins = replies[self.rows], firsts[self.rows]
+        self.left_out = len(is_chosen) - len(self.rows)
+        self.replies = replies[self.rows]
+        self.origins = firsts[self.rows]
+        """The first turn of each one's dialogue."""
         self.firsts = np.maximum(self.origins, self.replies - max_turns)
 
     def __len__(self) -> int:
@@ -34,12 +43,33 @@ class Examples:
         """The tokens of each context or of its longest turn, with the start token, before any cut."""
         if flat:
             return self.tokens.offsets[self.replies] - self.tokens.offsets[self.firsts] + 1
-        lengths, turns = self.tokens.lengths + 1, self.replies - self.firsts
-        longest, rows, back = lengths[self.replies - 1], np.flatnonzero(turns > 1), 2
+        lengths = self.tokens.lengths + 1
+        turns = self.replies - self.firsts
+        longest = lengths[self.replies - 1]
+        back = 2
+        rows = np.flatnonzero(turns >= back)
         while len(rows):
             longest[rows] = np.maximum(longest[rows], lengths[self.replies[rows] - back])
-            rows, back = rows[turns[rows] > back], back + 1
+            back += 1
+            rows = rows[turns[rows] >= back]
         return longest
+
+    def response_lengths(self) -> np.ndarray:
+        """With the start token, before any cut."""
+        return self.tokens.lengths[self.replies] + 1
+
+    def count_cut(self, flat: bool, context_length: int, response_length: int) -> dict[str, int]:
+        """How many examples each limit shortens."""
+        if flat:
+            is_context_cut = self.context_lengths(flat) > context_length
+        else:
+            long_turns_so_far = np.cumsum(self.tokens.lengths + 1 > context_length)
+            is_context_cut = long_turns_so_far[self.replies - 1] > long_turns_so_far[self.firsts - 1]
+        return {
+            "contexts cut to max_turns": int(np.sum(self.firsts > self.origins)),
+            "contexts cut to context_length": int(np.sum(is_context_cut)),
+            "responses cut": int(np.sum(self.response_lengths() > response_length)),
+        }
 
     def classes(self, flat: bool, limit: int) -> np.ndarray:
         """Numbers that rise with a context's turns, unless it is flat, and then with its length."""
@@ -48,6 +78,16 @@ class Examples:
         keys = lengths if flat else (self.replies - self.firsts) * width + lengths
         counts = np.bincount(keys)
         shapes = np.flatnonzero(counts)
-        begins = np.diff(shapes // width) + np.diff((np.cumsum(counts) - counts)[shapes] // _CLASS_SIZE) > 0
-        counts[shapes] = np.append(0, np.cumsum(begins))
-        return counts[keys]
+        examples_before = (np.cumsum(counts) - counts)[shapes]
+        begins_a_class = np.diff(shapes // width) + np.diff(examples_before // _CLASS_SIZE) > 0
+        class_of_key = np.zeros_like(counts)
+        class_of_key[shapes[1:]] = np.cumsum(begins_a_class)
+        return class_of_key[keys]
+
+
+def _last_turn_is_response(store: Store, speakers: Sequence[int] | None) -> np.ndarray:
+    """For each record to predict on. It is if the assistant says it, or one of `speakers` if given."""
+    if speakers is None:
+        return store.array("follows_assistant")
+    last_speakers = store.array("speakers")[store.array("replies") - 1]
+    return store.array("follows_reply") & np.isin(last_speakers, speakers)

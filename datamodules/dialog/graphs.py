@@ -22,7 +22,8 @@ def by_rules(
     rules: Sequence[str], turn_mask: np.ndarray, speakers: np.ndarray, ptr: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each link is an edge of weight 1 in both directions, and no turn is linked to itself."""
-    places, last = np.arange(turn_mask.shape[1]), np.diff(ptr)[:, None, None] - 1
+    places = np.arange(turn_mask.shape[1])
+    last = np.diff(ptr)[:, None, None] - 1
     linked = np.zeros((*turn_mask.shape, len(places)), bool)
     for rule in rules:
         linked |= RULES[rule](places, last, speakers)
@@ -35,14 +36,15 @@ class StoredEdges:
     """A user's edges, less those that leave an example's context."""
 
     def __init__(self, examples: Examples) -> None:
-        store, split = examples.store, examples.split
-        self.edges, self.weights = store.ragged(f"{split}.edges"), store.array(f"{split}.weights")
-        self.records = store.array(f"{split}.records")[examples.rows]
+        self.edges = examples.store.ragged("edges")
+        self.weights = examples.store.array("weights")
+        self.records = examples.store.array("records")[examples.rows]
         self.skipped = examples.firsts - examples.origins
 
     def __call__(self, ids: np.ndarray, ptr: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         starts, counts = self.edges.spans(self.records[ids])
-        places, rows = Ragged.ranges(starts, counts).values, np.arange(len(ids)).repeat(counts)
+        places = Ragged.ranges(starts, counts).values
+        rows = np.arange(len(ids)).repeat(counts)
         ends = self.edges.values.take(places, 0).T + (ptr[:-1] - self.skipped[ids])[rows]
         inside = ((ends >= ptr[rows]) & (ends < ptr[1:][rows])).all(0)
         return ends.compress(inside, 1), self.weights[places[inside]]

@@ -7,7 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from datamodules.core.errors import DataError, bad_line
-from datamodules.core.sources.files import RawFile, read_blocks
+from datamodules.core.formats.lines import read_blocks
+from datamodules.core.sources.files import RawFile
 
 END_OF_TURN = "__eou__"
 MAX_TEXT_BYTES = 2_000_000_000
@@ -22,9 +23,12 @@ class Lines(NamedTuple):
 
     @classmethod
     def read(cls, file: RawFile) -> "Lines":
-        texts, numbers, size = [], [np.empty(0, np.int64)], 0
+        texts = []
+        numbers = [np.empty(0, np.int64)]
+        size = 0
         for block in read_blocks(file):
-            require_size(file, size := size + len(block.data))
+            size += len(block.data)
+            require_size(file, size)
             lines = pc.utf8_trim_whitespace(pc.split_pattern(block.text(), "\n").flatten())
             filled = np.flatnonzero(pc.binary_length(lines))
             texts.append(lines.take(filled))
@@ -39,7 +43,8 @@ class Lines(NamedTuple):
 
         Blank lines are passed over if only one file has any and the rest pair up. Otherwise they count.
         """
-        ours, theirs = (int(lines.numbers.max(initial=0)) for lines in (self, other))
+        ours = int(self.numbers.max(initial=0))
+        theirs = int(other.numbers.max(initial=0))
         if len(self.numbers) == len(other.numbers) == min(ours, theirs):
             return np.arange(len(self.numbers))
         if ours != theirs:
@@ -49,7 +54,8 @@ class Lines(NamedTuple):
                 f"the files do not pair up. This one has {max(ours, theirs):,} lines, "
                 f"and {shorter.file} has {min(ours, theirs):,}.",
             )
-        if len(lone := np.flatnonzero(~np.isin(other.numbers, self.numbers))):
+        lone = np.flatnonzero(~np.isin(other.numbers, self.numbers))
+        if len(lone):
             raise other.error(lone[0], f"the same line of {self.file} is blank.")
         return np.where(
             np.isin(self.numbers, other.numbers), np.searchsorted(other.numbers, self.numbers), -1

@@ -1,34 +1,44 @@
 """The dialogue DataModule."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
-from functools import cached_property, partial
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+import pyarrow as pa
 from torch import Tensor
 
-from datamodules.core.describe.statistics import Figures
-from datamodules.core.errors import DataError, require_at_least, require_names, require_share
+from datamodules.core.describe.statistics import Statistics
+from datamodules.core.errors import (
+    DataError,
+    require_at_least,
+    require_delimiter,
+    require_names,
+    require_share,
+)
+from datamodules.core.formats.layout import NamedColumns
+from datamodules.core.formats.reader import format_of, read_columns
 from datamodules.core.module import CorpusDataModule, Split, Stage
-from datamodules.core.sources.paths import Paths, expand, without_held_out
-from datamodules.core.storage.cache import Recipe
-from datamodules.core.storage.store import StoreWriter
-from datamodules.core.text.huggingface import load_pretrained
-from datamodules.core.text.tokenizers import WORD, tokenizer_key
-from datamodules.dialog import graphs, sources, synthetic
+from datamodules.core.options import Shapes, option
+from datamodules.core.prepare.kept_columns import input_rows
+from datamodules.core.prepare.overlap import seen_in
+from datamodules.core.prepare.preparation import SPLITS
+from datamodules.core.prepare.steps import Step
+from datamodules.core.storage.store import Store, StoreWriter
+from datamodules.core.text.choice import TokenizerOption
+from datamodules.core.text.tokenizers import WORD, Tokenizer
+from datamodules.dialog import graphs, holdout, overlap, prepare, reading, vocabularies
 from datamodules.dialog.batches import DialogGather
+from datamodules.dialog.blocks import SplitBlocks
+from datamodules.dialog.edges import edges_role
 from datamodules.dialog.examples import Examples
-from datamodules.dialog.figures import dialog_figures
 from datamodules.dialog.lines import END_OF_TURN
-from datamodules.dialog.prepare import StoreOptions, prepare
-from datamodules.dialog.tokens import SIDES
+from datamodules.dialog.statistics import dialog_statistics
+from datamodules.dialog.variants import VARIANTS
+from datamodules.dialog.vocabularies import NLTK_WORDS, SIDES, Vocabularies
 
-_READER_VERSION = 1
-"""Raise this when the same files would give another store."""
-_SPLITS = ("train", "val", "test")
 _DEFAULT_WORDS = 50_000
 
 
@@ -40,70 +50,71 @@ class DialogDataModule(CorpusDataModule):
     """dialog is your own files, and synthetic generates small fake ones."""
     batch_size: int = 128
     """Training examples per step, on each rank."""
-    layout: Literal["hierarchical", "flat", "graph"] = "hierarchical"
+    layout: Literal["hierarchical", "flat", "graph"] = option("hierarchical", Shapes.BATCHES)
     """A context is [turns, tokens], one sequence, or [turns, tokens] with edges between the turns."""
-    train: Paths | None = None
-    """Your own training files, folders or globs, relative to root. Of parallel files, name the src one."""
-    val: Paths | None = None
-    """Validation files. With none, val_share of the training dialogues is held out."""
-    test: Paths | None = None
-    """Test files."""
-    tokenizer: str = WORD
+    tokenizer: TokenizerOption = option(WORD, Shapes.FITTED)
     """word, which is NLTK's, or a Hugging Face name or folder."""
-    separate_vocabularies: bool = False
+    separate_vocabularies: bool = option(False, Shapes.FITTED)
     """Give contexts and responses a word vocabulary each."""
-    min_count: int = 1
+    min_count: int = option(1, Shapes.FITTED)
     """Words seen fewer times in training are unknown."""
-    max_vocabulary: int | None = _DEFAULT_WORDS
+    max_vocabulary: int | None = option(_DEFAULT_WORDS, Shapes.FITTED)
     """The most words to keep, the four special ones included."""
-    context_length: int | None = None
+    context_length: int | None = option(None, Shapes.BATCHES)
     """Tokens kept of each context turn (unset: 50) or of a flat context (unset: 150), special ones too."""
-    response_length: int = 30
+    response_length: int = option(30, Shapes.BATCHES)
     """Tokens kept of a response, special ones included."""
-    min_turns: int = 1
-    """Leave out the examples whose context has fewer turns, in every split."""
-    max_turns: int = 64
+    min_turns: int = option(1, Shapes.BATCHES)
+    """Leave out the examples whose context has fewer turns, except from the files of predict."""
+    max_turns: int = option(64, Shapes.BATCHES)
     """How many of the newest turns make the context."""
-    reply_speakers: Sequence[str] | None = None
+    reply_speakers: Sequence[str] | None = option(None, Shapes.BATCHES)
     """Only these speakers' turns are responses, such as ['assistant']. Unset: everyone's."""
-    edges: Sequence[str] = ("chain", "ends")
+    edges: Sequence[str] = option(("chain", "ends"), Shapes.BATCHES)
     """For the graph layout: any of chain, ends, speaker and complete."""
-    edge_files: dict[str, str | Path] | None = None
-    """Your own edges in place of those rules: a JSON lines file for each of train, val and test."""
-    keep_overlap: bool = False
-    """Keep the training dialogues that duplicate a validation or test dialogue."""
-    val_share: float = 0.1
-    """The share of the dialogues that is held out if there is no validation file."""
-    split_seed: int = 0
-    """Decides which dialogues those are."""
-    grouping: Literal["sorting", "none"] = "sorting"
+    edge_files: dict[str, str | Path] | None = option(None, Shapes.FILES, paths=True)
+    """Your own edges in place of those rules: a JSON lines file for each of train, val, test and predict."""
+    keep_overlap: bool = option(False, Shapes.STORE)
+    """Keep the training examples that equal a validation or test example."""
+    val_share: float = option(0.1, Shapes.FITTED)
+    """About this share of the dialogues is held out if there is no validation file."""
+    split_seed: int = option(0, Shapes.FITTED)
+    """Decides which dialogues those are, with each one's own opening."""
+    grouping: Literal["sorting", "none"] = option("sorting", Shapes.ORDER)
     """Whether batches are grouped by turn count and length."""
+    keep: Sequence[str] = option((), Shapes.NOTHING)
+    """Keys or columns of the chat records in predict, to copy into the prediction file."""
+    delimiter: str | None = option(None, Shapes.STORE)
+    """For chat records in a delimited file. Unset: a comma, a tab, a semicolon or a bar, whichever fits."""
+    quoted: bool | None = option(None, Shapes.STORE)
+    """Whether their cells may be in CSV quotes. Unset: yes, and between tabs if a CSV writer wrote them."""
 
-    path_options = (*_SPLITS, "edge_files")
+    corpus = "dialog"
+    variants = VARIANTS
+    adds_special_tokens = False
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def check_options(self) -> None:
+        super().check_options()
         require_at_least(1, min_count=self.min_count, min_turns=self.min_turns, max_turns=self.max_turns)
         require_at_least(3, context_length=self.context_length, response_length=self.response_length)
         require_at_least(5, max_vocabulary=self.max_vocabulary)
         if self.min_turns > self.max_turns:
             raise DataError(f"min_turns is {self.min_turns}, above max_turns, {self.max_turns}.")
         require_share(val_share=self.val_share)
+        require_delimiter(self.delimiter)
         require_names("edges", self.edges, graphs.RULES)
-        require_names("edge_files", self.edge_files or (), _SPLITS)
+        require_names("edge_files", self.edge_files or (), SPLITS)
         if self.edge_files and self.layout != "graph":
             raise DataError("edge_files is for the graph layout (--data.layout graph).")
-        shaped = self.separate_vocabularies or self.min_count > 1
-        if self.tokenizer != WORD and (shaped or self.max_vocabulary not in (None, _DEFAULT_WORDS)):
+        if not all(isinstance(path, str | Path) for path in (self.edge_files or {}).values()):
+            raise DataError("edge_files takes a path for each split.")
+        if isinstance(self.keep, str):
+            raise DataError(f"keep is a list of names, such as [{self.keep!r}].")
+        shapes_words = self.separate_vocabularies or self.min_count > 1
+        if self.tokenizer != WORD and (shapes_words or self.max_vocabulary not in (None, _DEFAULT_WORDS)):
             raise DataError("separate_vocabularies, min_count and max_vocabulary are for the word tokeniser.")
 
-    @property
-    def _context_length(self) -> int:
-        return self.context_length or (150 if self.layout == "flat" else 50)
-
-    @property
-    def _stored_splits(self) -> list[str]:
-        return [split for split in _SPLITS if f"{split}.replies" in self.store]
+    # For users
 
     @property
     def sizes(self) -> dict[str, Any]:
@@ -114,111 +125,157 @@ class DialogDataModule(CorpusDataModule):
             "response_length": self.response_length,
         }
 
-    @property
-    def report(self) -> dict[str, int]:
-        report = super().report
-        if self.min_turns > 1 or self.reply_speakers is not None:
-            for split in self._stored_splits:
-                report[f"{split} examples left out by min_turns or reply_speakers"] = self._examples(
-                    split
-                ).left_out
-        return report
-
     def vocabulary(self, name: str = "response") -> list[str]:
         """The text of each id of the `context`, the `response` or the `speakers`."""
-        joint = name in SIDES and not self.separate_vocabularies
-        return super().vocabulary("tokens" if joint else name)
-
-    @cached_property
-    def _writers(self) -> dict[str, Callable[[list[int]], str]]:
-        if self.tokenizer != WORD:
-            return dict.fromkeys(SIDES, load_pretrained("AutoTokenizer", self.tokenizer).decode)
-        words = {side: self.vocabulary(side) for side in SIDES}
-        return {side: partial(_spaced, own) for side, own in words.items()}
+        is_shared = name in SIDES and "vocabulary.tokens" in self.fitted_state
+        return super().vocabulary("tokens" if is_shared else name)
 
     def decode(self, ids: Tensor | np.ndarray | Sequence[int], side: str = "response") -> str:
         """The text of one row of `response`, or with `side="context"` of `context`. `__eou__` parts turns."""
-        special = self.store.meta["sizes"]["special"]
+        if side not in SIDES:
+            raise DataError(f"side is context or response, not {side!r}.")
+        tokenizer, symbols, special = self.cached(
+            f"decoding {side}",
+            lambda: (self.fitted_tokenizer, self.vocabulary(side), self._vocabularies.special),
+        )
         marks = {special["pad"], special["start"], special["end"]}
         numbers = (ids if isinstance(ids, Tensor) else np.asarray(ids)).flatten().tolist()
-        turns = (list(run) for mark, run in groupby(numbers, marks.__contains__) if not mark)
-        return f" {END_OF_TURN} ".join(map(self._writers[side], turns))
+        turns = [list(run) for is_mark, run in groupby(numbers, marks.__contains__) if not is_mark]
+        return f" {END_OF_TURN} ".join(tokenizer.decode(turn, symbols) for turn in turns)
 
-    def figures(self, batch: Any) -> Figures:
-        return dialog_figures(self, {split: self._gather(split) for split in self._stored_splits}, batch)
+    # Preparing
 
-    def recipe(self) -> Recipe:
-        root = Path(self.root or "")
-        named = {split: expand(paths, root) for split in _SPLITS if (paths := getattr(self, split))}
-        files = {split: sources.with_companions(some) for split, some in named.items()}
-        if self.root and not self.train:
-            files = dict(
-                sorted((sources.find_splits(root) | files).items(), key=lambda s: _SPLITS.index(s[0]))
-            )
-        if self.variant == "dialog" and "train" not in files:
+    def built_in_tokenizers(self) -> Mapping[str, Tokenizer]:
+        return {WORD: NLTK_WORDS}
+
+    def named_side_files(self) -> dict[str, Any]:
+        return {edges_role(split): path for split, path in (self.edge_files or {}).items()}
+
+    def other_inputs(self, split: str) -> list[str]:
+        if split == "train":
+            return [edges_role(split), *([] if self.keep_overlap else overlap.HELD_OUT_SPLITS)]
+        # A role that the user did not name would be looked for with the training files, which may be gone.
+        return [edges_role(split)] if self._has_edge_file(split) else []
+
+    def _has_edge_file(self, split: str) -> bool:
+        return split in (self.edge_files or {})
+
+    def _columns(self, split: str) -> NamedColumns:
+        delimiter = require_delimiter(self.delimiter)
+        return NamedColumns(delimiter=delimiter, quoted=self.quoted, keep_blank_rows=split == "predict")
+
+    def read_split(self, sources: Sequence[Any], step: Step) -> SplitBlocks:
+        return reading.read_split(sources, self._columns(step.split), step)
+
+    def held_out_splits(self, sources: Mapping[str, Sequence[Any]]) -> list[str]:
+        with_edges = set(self.edge_files or ()) - {"predict"}
+        if with_edges and with_edges != set(sources):
+            names = ", ".join(split for split in SPLITS if split in sources)
             raise DataError(
-                "The dialog variant reads your own files. Pass root or train (--data.train FILE)."
+                f"edge_files must name {names}. Check {', '.join(sorted(with_edges ^ set(sources)))}."
             )
-        edges = {split: expand(path, root)[0] for split, path in (self.edge_files or {}).items()}
-        options = StoreOptions(
-            self.tokenizer,
-            self.separate_vocabularies,
-            self.min_count,
-            self.max_vocabulary,
-            self.keep_overlap,
-            self.val_share,
-            self.split_seed,
+        return [] if "val" in sources else ["val"]
+
+    def hold_out(self, records: SplitBlocks, splits: Sequence[str], step: Step) -> dict[str, SplitBlocks]:
+        shares = {"train": records}
+        if splits:
+            shares = holdout.hold_out(records, self.val_share, self.split_seed, step)
+        if not self.keep_overlap:
+            held_out = [shares.get(split) or step.records(split) for split in overlap.HELD_OUT_SPLITS]
+            shares["train"] = overlap.without_held_out(shares["train"], held_out, step)
+        return shares
+
+    def fit_state(self, records: SplitBlocks, writer: StoreWriter, step: Step) -> None:
+        vocabularies.fit(
+            records.blocks,
+            step.tokenizer,
+            writer,
+            separate=self.separate_vocabularies,
+            min_count=self.min_count,
+            max_size=self.max_vocabulary,
         )
-        tokenizer, inputs = tokenizer_key(self.tokenizer)
-        key = asdict(options) | {"tokenizer": tokenizer, "reader": _READER_VERSION}
-        key["files"] = {
-            split: [[own.file.form, *own.companions] for own in some] for split, some in files.items()
-        }
-        key["edges"] = [[split, file.form] for split, file in edges.items()]
-        read = [file for some in files.values() for own in some for file in own.files] + list(edges.values())
+        writer.meta["own_edges"] = self._has_edge_file("train")
 
-        def build(writer: StoreWriter, scratch: Path) -> None:
-            splits = files if "train" in files else self._fetch(scratch) | files
-            if edges and (lacking := set(splits) ^ set(edges)):
-                raise DataError(
-                    f"edge_files must name {', '.join(splits)}. Check {', '.join(sorted(lacking))}."
-                )
-            kept, removed = without_held_out(
-                {split: [own.file for own in some] for split, some in splits.items()}
-            )
-            writer.count("held-out files left out of training", removed)
-            training = [own for own in splits["train"] if own.file in kept["train"]]
-            prepare(writer, splits | {"train": training}, edges, options)
+    def encode_split(self, records: SplitBlocks, fitted: Store, writer: StoreWriter, step: Step) -> None:
+        edge_files = step.files(edges_role(records.origin)) if self._has_edge_file(records.origin) else []
+        prepare.encode(records.blocks, edge_files, fitted, writer, step)
 
-        name = "dialog" if "train" in files else f"dialog-{self.variant}"
-        return Recipe(name, key, inputs + [file.path for file in read], build)
+    def count_shared(self, training: Store, held_out: Store) -> int:
+        digests = self.cached(f"examples of {training.digest}", lambda: overlap.example_digests(training))
+        return int(seen_in([digests], overlap.example_digests(held_out)).sum())
 
-    def _fetch(self, scratch: Path) -> sources.Splits:
-        if self.variant != "synthetic":
-            return sources.download_splits(self.cache / "downloads" / self.variant)
-        synthetic.write_corpus(scratch)
-        return sources.find_splits(scratch)
+    # Batches
 
-    def _examples(self, split: str) -> Examples:
+    @property
+    def _vocabularies(self) -> Vocabularies:
+        return self.cached("vocabularies", lambda: Vocabularies(self.fitted_state))
+
+    @property
+    def _context_length(self) -> int:
+        return self.context_length or (150 if self.layout == "flat" else 50)
+
+    def _chosen(self, store: Store) -> Examples:
         speakers = None
         if self.reply_speakers is not None:
             names = self.vocabulary("speakers")
             require_names("reply_speakers", self.reply_speakers, names)
             speakers = [names.index(name) for name in self.reply_speakers]
-        return Examples(self.store, split, self.min_turns, self.max_turns, speakers)
+        return Examples(store, self.min_turns, self.max_turns, speakers)
 
-    def _gather(self, split: str) -> DialogGather:
-        if not (examples := self._examples(split)):
+    def _gather(self, store: Store, split: str) -> DialogGather:
+        examples = self._chosen(store)
+        if not len(examples):
             raise DataError(f"min_turns and reply_speakers leave no {split} example.")
-        return DialogGather(examples, self.layout, self._context_length, self.response_length, self.edges)
+        if self.layout == "graph" and self.fitted_state.meta["own_edges"] and "edges" not in store:
+            raise DataError(
+                f"The training dialogues had edges of their own, and those for {split} have none. "
+                f"Name their file with {split}, and that of their edges with edge_files."
+            )
+        return DialogGather(
+            examples,
+            self._vocabularies,
+            layout=self.layout,
+            context_length=self._context_length,
+            response_length=self.response_length,
+            rules=self.edges,
+        )
 
-    def split(self, stage: Stage) -> Split:
-        gather = self._gather(self.stored_split(stage, "replies"))
+    def examples(self, store: Store, stage: Stage) -> Split:
+        gather = self._gather(store, stage)
         if self.grouping == "none":
             return Split(self.fixed_plan(stage, len(gather.examples)), gather)
         classes = gather.examples.classes(self.layout == "flat", self._context_length)
         return Split(self.grouped_plan(stage, classes, exact=True), gather)
 
+    def rows_to_predict(self) -> pa.Table | None:
+        if not self.keep:
+            return None
+        is_named = self.split_for("predict") == "predict"
+        sources = list(self.raw_sources("predict")) if is_named else []
+        if not sources or any(format_of(source) == "text" for source in sources):
+            raise DataError("keep copies from chat records. Name those with predict, or leave keep out.")
+        wanted = replace(
+            self._columns("predict"),
+            required=self.keep,
+            lists=self.keep,
+            verbatim=True,
+            hint="Choose with keep.",
+        )
+        blocks = (cells for source in sources for cells in read_columns(source, wanted))
+        total = len(self.store("predict").array("replies"))
+        return input_rows(blocks, self.keep, np.arange(total), total, is_hold_out=False)
 
-def _spaced(words: list[str], ids: list[int]) -> str:
-    return " ".join([words[number] for number in ids])
+    # Reporting
+
+    def report_of(self, split: str, store: Store) -> dict[str, int]:
+        examples = self._chosen(store)
+        counts = examples.count_cut(self.layout == "flat", self._context_length, self.response_length)
+        counts["examples left out by min_turns or reply_speakers"] = examples.left_out
+        return store.meta["report"] | {f"{split} {what}": count for what, count in counts.items()}
+
+    def statistics(self, batch: Any) -> Statistics:
+        gathers = {split: self._gather(store, split) for split, store in self.stores_at_hand().items()}
+        statistics = dialog_statistics(gathers, self.sizes, self.vocabulary("speakers"))
+        statistics.decoded["context"] = self.decode(batch.context[0], "context")
+        statistics.decoded["response"] = self.decode(batch.response[0])
+        return statistics

@@ -87,7 +87,10 @@ def test_a_changed_limit_or_vocabulary_is_never_served_from_the_cache(tmp_path):
     data = module(tmp_path)
     assert pairs(data)[0] == ("hello there", "hi , how are you ?")
     shorter = replace(data, context_length=3, response_length=4)
-    assert (pairs(shorter)[0], shorter.store.folder) == (("there", "hi ,"), data.store.folder)
+    assert (pairs(shorter)[0], shorter.store("train").folder) == (
+        ("there", "hi ,"),
+        data.store("train").folder,
+    )
     assert pairs(replace(data, min_count=3))[0] == ("<unk> <unk>", "<unk> , <unk> <unk> <unk> ?")
     assert replace(data, max_vocabulary=6).vocabulary() == ["<pad>", "<bos>", "<eos>", "<unk>", ",", "?"]
 

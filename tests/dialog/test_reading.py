@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 
 from datamodules import DataError, DialogDataModule
-from datamodules.dialog import lines, sources
+from datamodules.dialog import lines, variants
 from tests.dialog.files import (
     TRAIN,
     VAL,
@@ -57,7 +57,7 @@ def everything(data):
 def test_every_format_gives_the_same_examples_and_stores_each_turn_once(write, tmp_path):
     data = module(tmp_path, write=write)
     assert pairs(data) == plain_pairs(TRAIN)
-    assert len(data.store.ragged("train.tokens")) == 1 + sum(map(len, TRAIN))
+    assert len(data.store("train").ragged("tokens")) == 1 + sum(map(len, TRAIN))
     assert pairs(data, "val") == [
         ("are you well ?", "yes thanks"),
         ("are you well ? __eou__ yes thanks", "<unk>"),
@@ -101,10 +101,18 @@ def test_downloading_falls_back_on_the_archive(zips, first, tmp_path, monkeypatc
 
     plain, files = zips
     with serve(files) as server:
-        monkeypatch.setattr(sources, "ZIPS", [local(source, first) for source in sources.ZIPS])
-        monkeypatch.setattr(sources, "ARCHIVE", local(sources.ARCHIVE, "ok"))
-        assert everything(DialogDataModule(cache_dir=tmp_path / "cache")) == everything(plain)
+        published = variants.VARIANTS["dailydialog"]
+        downloads = [local(source, first) for source in published.downloads]
+        monkeypatch.setitem(variants.VARIANTS, "dailydialog", replace(published, downloads=downloads))
+        monkeypatch.setattr(variants, "ARCHIVE", local(variants.ARCHIVE, "ok"))
+        data = DialogDataModule(cache_dir=tmp_path / "cache")
+        assert everything(data) == everything(plain)
+        assert everything(replace(data, min_count=2)) == everything(replace(plain, min_count=2))
     assert len(server.requests) == (3 if first == "ok" else 2)
+    folder = tmp_path / "cache" / "downloads" / "dailydialog"
+    kept = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*.zip"))
+    from_hub = ["splits/test.zip", "splits/train.zip", "splits/validation.zip"]
+    assert kept == (from_hub if first == "ok" else ["archive/ijcnlp_dailydialog.zip"])
 
 
 def test_named_files_may_be_gzipped_mixed_and_in_a_folder(tmp_path):
@@ -123,12 +131,15 @@ def test_shuffled_parallel_files_keep_their_order_and_still_join_up(tmp_path):
         own = path.read_text().splitlines()
         save(path, [own[line] for line in order])
     assert pairs(data) == [plain_pairs(TRAIN)[line] for line in order]
-    assert len(data.store.ragged("train.tokens")) == 1 + sum(map(len, TRAIN))
+    assert len(data.store("train").ragged("tokens")) == 1 + sum(map(len, TRAIN))
 
 
 def test_a_short_dialogue_does_not_take_over_a_longer_one_that_starts_alike(tmp_path):
     dialogues = [TRAIN[0][:2], TRAIN[1], TRAIN[0]]
-    assert pairs(module(tmp_path, dialogues, dialogues[:1], write_parallel)) == plain_pairs(dialogues[1:])
+    data = module(tmp_path, dialogues, dialogues[:1], write_parallel)
+    assert pairs(data) == plain_pairs([TRAIN[1]]) + plain_pairs([TRAIN[0]])[1:]
+    assert len(data.store("train").ragged("tokens")) == 1 + len(TRAIN[1]) + len(TRAIN[0])
+    assert pairs(replace(data, keep_overlap=True)) == plain_pairs(dialogues)
 
 
 def test_a_parallel_line_that_continues_none_is_one_example_with_its_own_speakers(tmp_path):
@@ -249,15 +260,17 @@ def test_training_copies_of_held_out_dialogues_are_left_out(write, tmp_path):
     copy, other = ["IS it… raining", "Yes, it is!"], ["is it", "raining yes it is"]
     data = module(tmp_path, [*TRAIN, TRAIN[1], other], [copy], write)
     assert pairs(data) == plain_pairs([TRAIN[0], TRAIN[2], other])
-    assert data.report["training dialogues that duplicate a held-out one, left out"] == 2
+    assert data.report["training examples that equal a held-out one, left out"] == 2
     assert len(pairs(data, "val")) == 1
     assert pairs(replace(data, keep_overlap=True)) == plain_pairs([*TRAIN, TRAIN[1], other])
 
 
 def test_without_a_validation_file_whole_dialogues_are_held_out_with_their_copies(tmp_path):
-    dialogues = [[f"say {number % 20}", "so", "be it"] for number in range(40)]
+    dialogues = [[f"say {number % 400}", "so", "be it"] for number in range(800)]
     data = DialogDataModule(variant="dialog", train=write_chat(tmp_path, "all", dialogues), val_share=0.25)
-    assert (len(pairs(data)), len(pairs(data, "val"))) == (60, 20)
+    assert len(pairs(data)) + len(pairs(data, "val")) == 1600
+    assert len(pairs(data, "val")) / 1600 == pytest.approx(0.25, abs=0.06)
+    assert data.report["training dialogues held out for validation"] == len(pairs(data, "val")) // 2
     assert {context for context, _ in pairs(data, "val")} == {"say <unk>", "say <unk> __eou__ so"}
     assert pairs(replace(data, split_seed=1)) != pairs(data)
 
@@ -285,22 +298,20 @@ def test_real_counts_and_the_same_examples_from_every_format(real, tmp_path):
                 assert digest(next(found)) == digest(next(found))
 
 
-def test_real_overlap_covers_the_published_counts(real):
-    def overlap(key):
-        keys = {
-            split: [tuple(key(turn.lower()) for turn in turns) for turns in own]
-            for split, own in splits.items()
-        }
-        training, held_out = set(keys["train"]), {*keys["validation"], *keys["test"]}
-        kept = sum(len(key) - 1 for key in keys["train"] if key not in held_out)
-        return [sum(key in training for key in keys[split]) for split in ("validation", "test")], kept
+def test_real_training_has_no_held_out_example(real):
+    def examples(split):
+        for turns in turns_in(root / split / f"dialogues_{split}.txt"):
+            plain = tuple(re.sub(r"[\W_]", "", turn.lower()) for turn in turns)
+            yield from (plain[:stop] for stop in range(2, len(plain) + 1))
 
     root = real("dailydialog")
-    splits = {folder.name: turns_in(folder / f"dialogues_{folder.name}.txt") for folder in root.iterdir()}
-    assert overlap(lambda turn: tuple(re.findall(r"\w+", turn)))[0] == [118, 146]
-    counts, kept = overlap(lambda turn: re.sub(r"\W", "", turn))
+    held_out = {*examples("validation"), *examples("test")}
+    kept = sum(example not in held_out for example in examples("train"))
     data = DialogDataModule(root=root)
-    assert (list(data.store.meta["overlap"].values()), len(data.train_dataloader().dataset)) == (counts, kept)
+    loaders = data.train_dataloader(), data.val_dataloader(), data.test_dataloader()
+    assert [len(loader.dataset) for loader in loaders] == [kept, 7_069, 6_740]
+    assert data.report["training examples that equal a held-out one, left out"] == 76_052 - kept
+    assert not any("also in training" in what for what in data.report)
 
 
 def test_the_real_first_edition_loads_with_one_dialogue_masked(real):

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from datamodules.dialog.words import split_turns
+from datamodules.dialog.vocabularies import NLTK_WORDS
 
 PARTS = [
     *"xX.,:;?!\"'()[]<>$%*-`3",
@@ -26,7 +26,7 @@ PARTS = [
 
 
 def ours(texts):
-    distinct, rows = split_turns(pa.array(texts, pa.string()))
+    distinct, rows = NLTK_WORDS.split(pa.array(texts, pa.string()))
     return [distinct.take(rows[row]).to_pylist() for row in range(len(rows))]
 
 

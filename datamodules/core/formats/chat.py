@@ -1,6 +1,7 @@
 """Chat records, in the forms that people keep them: OpenAI, ShareGPT, Alpaca, Dolly and completions."""
 
 import json
+import math
 import unicodedata
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
@@ -8,11 +9,12 @@ from typing import Any, NamedTuple
 
 from datamodules.core.formats.blocks import Count, Records
 from datamodules.core.formats.layout import NamedColumns
-from datamodules.core.formats.reader import EVERY_COLUMN, read_records
+from datamodules.core.formats.reader import EVERY_COLUMN, format_of, read_records
 
 CONTEXT_ROLES = frozenset({"system", "developer", "tool", "function", "ipython"})
 """Their messages instruct or inform the model. Nobody in the conversation says them."""
 _SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "function_call": "assistant", "observation": "tool"}
+_FORM_KEYS = ("messages", "conversations", "instruction", "prompt")
 _FORMS = (
     'there is no list of "messages" or "conversations", no "instruction" and no "prompt". '
     "A chat record needs one of them."
@@ -24,6 +26,7 @@ class Message(NamedTuple):
     """In lower case."""
     text: str
     tool_calls: Any = None
+    """As the record has them. None if the message calls no tool."""
     is_trained: bool = True
     """False for a message of weight 0."""
 
@@ -41,14 +44,41 @@ def read_conversations(
     source: Any, count: Count, columns: NamedColumns = EVERY_COLUMN
 ) -> Iterator[tuple[Records, list[Conversation]]]:
     """Blocks of records, each with their conversations."""
+    kind = format_of(source)
     for block in read_records(source, columns, count):
         conversations = []
         for row, record in enumerate(block.records):
+            if kind in ("delimited", "text", "spreadsheet"):
+                record = _from_cells(record)
+            elif kind == "memory":
+                record = _from_python(record)
             try:
                 conversations.append(Conversation(_messages_of(record, count), record.get("tools")))
             except _BadRecord as cause:
                 raise block.error(row, str(cause)) from None
         yield block, conversations
+
+
+def _from_cells(row: Mapping[str, str]) -> dict[str, Any]:
+    """An empty cell is a missing value, except that a prompt may be empty. A header may have capitals."""
+    cells = {name.lower(): cell for name, cell in row.items()}
+    record = {name: cell for name, cell in cells.items() if cell.strip()}
+    if any(key in cells for key in _FORM_KEYS):
+        record.setdefault("prompt", "")
+    return record
+
+
+def _from_python(value: Any) -> Any:
+    """As JSON would give it. pandas has arrays for lists, and NaN for what is missing."""
+    if isinstance(value, str):
+        return value
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {key: _from_python(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_from_python(item) for item in value]
+    return None if isinstance(value, float) and math.isnan(value) else value
 
 
 def _messages_of(record: Mapping[str, Any], count: Count) -> list[Message]:
@@ -57,14 +87,13 @@ def _messages_of(record: Mapping[str, Any], count: Count) -> list[Message]:
             'this is a preference record ("chosen" and "rejected"), which is not a conversation.'
         )
     if record.get("messages") is not None:
-        messages = _listed(record["messages"], count)
+        messages = _listed(record["messages"], "messages", count)
     elif record.get("conversations") is not None:
-        messages = _listed(record["conversations"], count)
+        messages = _listed(record["conversations"], "conversations", count)
     elif record.get("instruction") is not None:
         messages = _instructed(record)
     elif record.get("prompt") is not None:
-        answer = _first_of(record, "completion", "response")
-        messages = _said(record["prompt"], "user", count) + _said(answer, "assistant", count)
+        messages = _completed(record, count)
     else:
         raise _BadRecord(_FORMS)
     system = record.get("system")
@@ -77,60 +106,83 @@ def _first_of(record: Mapping[str, Any], *keys: str) -> Any:
     return next((record[key] for key in keys if record.get(key) is not None), None)
 
 
+def _as_list(value: Any, key: str) -> list[Any]:
+    """A cell of a CSV file holds a list as JSON."""
+    if isinstance(value, str):
+        try:
+            value = json.loads(value)
+        except (ValueError, RecursionError) as error:
+            raise _BadRecord(f'"{key}" is text, and not a list in JSON: {error}.') from None
+    if not isinstance(value, list):
+        raise _BadRecord(f'there is no list of "{key}".')
+    return value
+
+
 def _instructed(record: Mapping[str, Any]) -> list[Message]:
     """Alpaca's and Dolly's form."""
     instruction = record["instruction"]
-    context = _first_of(record, "input", "context") or ""
+    context = _first_of(record, "input", "context")
     answer = _first_of(record, "output", "response")
-    if not isinstance(instruction, str) or not isinstance(context, str) or not isinstance(answer, str | None):
+    if not all(isinstance(text, str | None) for text in (instruction, context, answer)):
         raise _BadRecord("the instruction, its input and its answer must be text.")
     messages = []
-    for pair in record.get("history") or ():
+    for pair in _as_list(record.get("history") or [], "history"):
         if not isinstance(pair, list) or len(pair) != 2 or not all(isinstance(text, str) for text in pair):
             raise _BadRecord('"history" must be a list of pairs of texts.')
         messages += [Message("user", pair[0]), Message("assistant", pair[1])]
-    messages.append(Message("user", f"{instruction}\n\n{context}" if context.strip() else instruction))
+    has_context = context is not None and context.strip()
+    messages.append(Message("user", f"{instruction}\n\n{context}" if has_context else instruction))
     return messages if answer is None else [*messages, Message("assistant", answer)]
 
 
-def _said(value: Any, role: str, count: Count) -> list[Message]:
-    """A prompt or a completion, as text or as messages."""
-    if value is None:
-        return []
-    return [Message(role, value)] if isinstance(value, str) else _listed(value, count)
+def _completed(record: Mapping[str, Any], count: Count) -> list[Message]:
+    """A prompt and its completion, each as text or as messages."""
+    sides = {"user": record["prompt"], "assistant": _first_of(record, "completion", "response")}
+    messages = []
+    for role, value in sides.items():
+        if isinstance(value, str):
+            messages.append(Message(role, value))
+        elif isinstance(value, list):
+            messages += _listed(value, "messages", count)
+        elif value is not None:
+            raise _BadRecord("the prompt and its completion must be text, or lists of messages.")
+    return messages
 
 
-def _listed(messages: Any, count: Count) -> list[Message]:
-    if isinstance(messages, str):  # as in a cell of a CSV file
-        try:
-            messages = json.loads(messages)
-        except (ValueError, RecursionError):
-            raise _BadRecord(_FORMS) from None
-    if not isinstance(messages, list):
-        raise _BadRecord(_FORMS)
-    found = []
-    for number, message in enumerate(messages, 1):
-        try:
+def _listed(messages: Any, key: str, count: Count) -> list[Message]:
+    found: list[Message] = []
+    try:
+        for message in _as_list(messages, key):
             found.append(_message(message, count))
-        except (KeyError, TypeError, AttributeError):
-            raise _BadRecord(f'message {number} needs a "role" and a "content", as text.') from None
+    except (KeyError, TypeError, AttributeError):
+        needs = '"from" and a "value"' if key == "conversations" else '"role" and a "content"'
+        raise _BadRecord(f"message {len(found) + 1} needs a {needs}, as text.") from None
     return found
 
 
 def _message(message: Mapping[str, Any], count: Count) -> Message:
-    is_trained = message.get("weight") != 0
-    if message.get("role") is None:
-        speaker = _role(message["from"])
-        role = _SHAREGPT_ROLES.get(speaker, speaker)
-        text = _text(message["value"], count)
-        if speaker == "function_call":
-            return Message(role, "", tool_calls=text, is_trained=is_trained)
-        return Message(role, text, is_trained=is_trained)
+    is_trained = message.get("weight") not in (0, "0")
+    role = message.get("role")
+    if role is None:
+        return _sharegpt_message(message, is_trained, count)
+    tool_calls = message.get("tool_calls") or message.get("function_call") or None
     content = message.get("content")
-    tool_calls = message.get("tool_calls") or message.get("function_call")
-    if content is None and (tool_calls or message.get("refusal")):
+    if content is None or content == "":
+        if "content" not in message and not tool_calls and not message.get("refusal"):
+            raise KeyError("content")
         content = message.get("refusal") or ""
-    return Message(_role(message["role"]), _text(content, count), tool_calls, is_trained)
+    text = content if isinstance(content, str) else _text_of_parts(content, count)
+    return Message(_role(role), text, tool_calls, is_trained)
+
+
+def _sharegpt_message(message: Mapping[str, Any], is_trained: bool, count: Count) -> Message:
+    speaker = _role(message["from"])
+    role = _SHAREGPT_ROLES.get(speaker, speaker)
+    value = message["value"]
+    text = value if isinstance(value, str) else _text_of_parts(value, count)
+    if speaker == "function_call":
+        return Message(role, "", tool_calls=text, is_trained=is_trained)
+    return Message(role, text, is_trained=is_trained)
 
 
 @lru_cache(maxsize=1024)
@@ -141,9 +193,7 @@ def _role(name: str) -> str:
     return role
 
 
-def _text(content: Any, count: Count) -> str:
-    if isinstance(content, str):
-        return content
+def _text_of_parts(content: Any, count: Count) -> str:
     if not isinstance(content, list):
         raise TypeError(content)
     texts = []
