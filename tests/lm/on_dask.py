@@ -5,7 +5,7 @@ import sys
 from distributed import LocalCluster
 
 from datamodules import LanguageModelDataModule
-from datamodules.lm import prepare
+from datamodules.lm import parts
 
 if __name__ == "__main__":
     with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
@@ -13,7 +13,7 @@ if __name__ == "__main__":
             ("local", None, 1 << 20),
             ("dask", cluster.scheduler_address, 500),
         ):
-            prepare.PART_BYTES = part_bytes
+            parts.PART_BYTES = part_bytes
             for tokenizer in ("word", sys.argv[1]):
                 LanguageModelDataModule(
                     root="corpus", tokenizer=tokenizer, cache_dir=name, scheduler=scheduler

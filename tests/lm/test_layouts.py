@@ -142,8 +142,8 @@ def test_lm1b_never_scores_its_start_symbol_and_shuffles_sentences(tmp_path):
 def test_layouts_share_one_store_and_too_many_rows_are_refused():
     data = letters()
     assert (
-        replace(data, layout="sentences", sequence_length=9, context_length=1).store.folder
-        == data.store.folder
+        replace(data, layout="sentences", sequence_length=9, context_length=1).store("train").folder
+        == data.store("train").folder
     )
     with pytest.raises(DataError, match="3 documents, fewer than the 4 rows"):
         len(replace(data, layout="sentences", batch_size=4).train_dataloader())

@@ -229,7 +229,7 @@ def test_documents_are_summed_over_two_ranks(data):
     script = f"""
 from datamodules import LanguageModelDataModule
 from tests.lm.test_models import predict_uniformly
-data = LanguageModelDataModule(**{data.options | {"sequence_length": 4}!r})
+data = LanguageModelDataModule(root={str(data.root)!r}, batch_size=8, sequence_length=4)
 predict_uniformly(data, devices=2, strategy="ddp")
 """
     with python(write("two.py", script)) as process:

@@ -13,10 +13,10 @@ import pytest
 
 from datamodules import DataError
 from datamodules import LanguageModelDataModule as Text
-from datamodules.core.sources import files as raw_files
+from datamodules.core.formats import lines
 from datamodules.core.sources.download import Download
 from datamodules.core.text.huggingface import HuggingFaceTokenizer, load_pretrained
-from datamodules.lm import prepare, reader, variants
+from datamodules.lm import parts, reader, variants, wikitext
 from tests.helpers import run_python
 from tests.lm.files import LINES, pack, plain_words, symbols, write, write_layout
 from tests.server import serve
@@ -31,7 +31,7 @@ PROSE = (
 @pytest.fixture(params=[97, 1 << 19], ids=["many blocks", "one block"])
 def blocks(request, monkeypatch, tmp_path):
     monkeypatch.setattr(reader, "BLOCK_BYTES", request.param)
-    monkeypatch.setattr(prepare, "PART_BYTES", 3 * request.param)
+    monkeypatch.setattr(parts, "PART_BYTES", 3 * request.param)
     monkeypatch.setenv("DATAMODULES_CACHE", str(tmp_path / "cache"))
 
 
@@ -48,7 +48,7 @@ def own(content, name="train.txt", **options):
 
 
 def documents(data):
-    ends = [0, *data.store.array("train.ends").tolist()]
+    ends = [0, *data.store("train").array("ends").tolist()]
     return [data.decode(data.tokens()[start:stop]) for start, stop in pairwise(ends)]
 
 
@@ -87,9 +87,9 @@ def test_real_heads_of_the_other_corpora(real):
         == (real("enwik8-head") / "enwik8").read_bytes()
     )
     assert sorted(text8.vocabulary()) == list(" abcdefghijklmnopqrstuvwxyz")
-    wiki = Text(variant="wiki", root=real("wiki"))
+    wiki = Text(variant="wiki", root=real("wiki"), val=write("valid.txt", "the").absolute())
     pages = sum(path.read_text().count("</doc>") for path in real("wiki").glob("*/*"))
-    assert sum(len(wiki.store.array(f"{split}.ends")) for split in variants.SPLITS) == pages
+    assert len(wiki.store("train").array("ends")) == pages
     assert symbols(Text(variant="lm1b", root=real("lm1b-head")))[0] == "<S>"
 
 
@@ -157,8 +157,8 @@ def test_gpt2_gives_exactly_the_ids_of_transformers_however_the_work_is_cut(bloc
 
 
 def test_the_fast_back_end_agrees_on_all_kinds_of_characters_and_on_long_runs(gpt2):
-    ours = HuggingFaceTokenizer(GPT2)
-    assert ours.fast
+    ours = HuggingFaceTokenizer(gpt2)
+    assert ours.tiktoken
     points = [*range(0x3100), *range(0x3100, 0xD800, 37), *range(0xE000, 0x32000, 23)]
     texts = [
         "".join(f"a{chr(point)}'s {chr(point)}1{chr(point)} " for point in points),
@@ -271,11 +271,12 @@ def test_wikitext_falls_back_to_parquet_and_restores_its_blank_lines(monkeypatch
     with serve(shards) as server:
         source = Download("wikitext-2-v1.zip", (f"{server.url}/403/zip",))
         monkeypatch.setitem(
-            variants.VARIANTS, "wikitext2", replace(variants.VARIANTS["wikitext2"], sources=(source,))
+            variants.VARIANTS, "wikitext2", replace(variants.VARIANTS["wikitext2"], downloads=(source,))
         )
-        monkeypatch.setattr(variants, "WIKITEXT_HUB", f"{server.url}/good")
+        monkeypatch.setattr(wikitext, "HUB", f"{server.url}/good")
+        sha1 = hashlib.sha1(LINES.encode()).hexdigest()
         monkeypatch.setitem(
-            variants.WIKITEXT_SHA1, "wikitext2", [hashlib.sha1(LINES.encode()).hexdigest()] * 3
+            wikitext.TEXT_SHA1, "wikitext-2-v1", dict.fromkeys(["train", "validation", "test"], sha1)
         )
         data = Text(variant="wikitext2", cache_dir=tmp_path)
         if honest:
@@ -293,7 +294,7 @@ def test_dask_writes_the_same_bytes(bert):
     local, dask = (
         {p.parts[2:]: p.read_bytes() for p in Path(name).glob("stores/*/*")} for name in ("local", "dask")
     )
-    assert len({store for store, _ in local}) == 2
+    assert len({store for store, _ in local}) == 8  # for each tokeniser, the fitted state and three splits
     assert local == dask
 
 
@@ -306,7 +307,8 @@ def test_dask_writes_the_same_bytes(bert):
         ("a.txt", "", r"The train split is empty"),
         ("a.txt", "a\n" + "x" * 3_000_000, r"line 2: the text has no space"),
         ("a.txt.gz", gzip.compress(LINES.encode())[:-9], "cut short"),
-        ("a.txt.bz2", b"BZh9", "Unpack it"),
+        ("a.txt.bz2", b"BZh9", "cut short"),
+        ("a.tar", b"text", "Unpack it"),
         ("a.jsonl", '{"text": "a"}\n{"text": "b\n', "a.jsonl, line 2: this is not one JSON record"),
         ("a.jsonl", '{"body": "a"}\n', "line 1: .*no text under 'text'.*'body'"),
         ("a.jsonl", '{"text": "\\ud800"}\n', "line 1"),
@@ -318,10 +320,10 @@ def test_dask_writes_the_same_bytes(bert):
             "line 4: .*not enclosed",
         ),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_bad_input_is_named(blocks, monkeypatch, name, content, message):
-    monkeypatch.setattr(raw_files, "MAX_LINE_BYTES", 5000)
+    monkeypatch.setattr(lines, "MAX_LINE_BYTES", 5000)
     with pytest.raises(DataError, match=message):
         own(content, name, variant="wiki" if "wiki" in name else "text").prepare_data()
     assert not list(Path("cache").glob("stores/*"))

@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import xxhash
 
 from datamodules.core.console import progress
 from datamodules.core.errors import DataError, quote
 from datamodules.core.storage.ragged import Ragged
+from datamodules.core.storage.store import digest_of
 from datamodules.core.text.fast_paths import as_tiktoken, for_single_words
 from datamodules.core.text.tokenizers import CONTEXT_BYTES, Pieces, Tokenizer, Truncated, late_gaps
 from datamodules.core.text.vocabulary import Vocabulary, id_dtype, split_distinct
@@ -106,6 +108,11 @@ class HuggingFaceTokenizer(Tokenizer):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return from_files, (self.files, self.add_special_tokens)
+
+    @property
+    def digest(self) -> str:
+        files = {name: xxhash.xxh3_128_hexdigest(content) for name, content in self.files.items()}
+        return digest_of([files, self.add_special_tokens])
 
     def ids(self, texts: Sequence[str]) -> list[Any]:
         if self.tiktoken:

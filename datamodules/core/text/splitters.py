@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from datamodules.core.formats.numerals import string_buffers
 from datamodules.core.storage.ragged import Ragged
+from datamodules.core.storage.store import digest_of
 from datamodules.core.text.tokenizers import Pieces, Tokenizer
 from datamodules.core.text.vocabulary import PAD, UNKNOWN, Vocabulary, fold, split_distinct
 
@@ -43,6 +44,10 @@ class WordTokenizer(Tokenizer):
     ) -> None:
         self.refine = refine
         self.special = special
+
+    @property
+    def digest(self) -> str:
+        return digest_of([super().digest, self.refine and self.refine.__qualname__])
 
     def split(self, texts: pa.Array) -> Pieces:
         chunks, in_texts = split_distinct(pc.ascii_split_whitespace(pc.ascii_trim_whitespace(texts)))

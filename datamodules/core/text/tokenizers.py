@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from datamodules.core.storage.ragged import Ragged
+from datamodules.core.storage.store import digest_of
 from datamodules.core.text.vocabulary import Counts, Vocabulary
 
 WORD = "word"
@@ -54,6 +55,11 @@ class Tokenizer(ABC):
     added = (0, 0)
     """How many special tokens open each text, and how many close it."""
 
+    @property
+    def digest(self) -> str:
+        """Equal for two tokenisers only if they split every text alike."""
+        return digest_of([type(self).__qualname__, dict(self.special)])
+
     @abstractmethod
     def split(self, texts: pa.Array) -> Pieces: ...
 
@@ -61,7 +67,7 @@ class Tokenizer(ABC):
     def decode(self, ids: list[int], symbols: Sequence[str]) -> str: ...
 
     def split_blocks(self, blocks: Sequence[tuple[bytes, pa.Array]]) -> Pieces:
-        """`split` for blocks of texts. Each has the bytes before its first text, if that was cut from more."""
+        """`split` for blocks of texts. Each has the bytes before its first text, if it was cut there."""
         return self.split(pa.concat_arrays([texts for _, texts in blocks]))
 
     def cut(self, data: bytes) -> int:
