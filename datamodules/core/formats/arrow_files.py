@@ -1,74 +1,76 @@
 """Parquet and Arrow files, read as Arrow tables of bounded size."""
 
 import io
+import shutil
+import struct
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import accumulate
 from typing import IO
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from datamodules.core.console import progress
+from datamodules.core.formats.arrow_sizes import (
+    ARROW_MAGIC,
+    arrow_sizes,
+    decoded_size,
+    open_parquet,
+    parquet_sizes,
+)
 from datamodules.core.sources.archives import require_ratio
 from datamodules.core.sources.files import RawFile, reading
 
 Choose = Callable[[list[str]], Sequence[str]]
 """From the names of a file's columns to those that are wanted."""
 
-_LARGEST_UNMEASURED_BATCH = 1 << 28
+_DAMAGE = (pa.ArrowException, UnicodeError, struct.error, OverflowError)
 
 
 @contextmanager
-def seekable(file: RawFile) -> Iterator[IO[bytes]]:
+def seekable(file: RawFile) -> Iterator[tuple[IO[bytes], int]]:
+    """The file's bytes, and the packed size that its limit goes by. A packed file is unpacked to the disk."""
     with file.open() as stream:
-        yield stream if stream.seekable() else io.BytesIO(stream.read())
+        if stream.seekable() and not file.member:
+            size = stream.seek(0, io.SEEK_END)
+            stream.seek(0)
+            yield stream, size
+            return
+        with tempfile.TemporaryFile() as copy:
+            shutil.copyfileobj(stream, copy)
+            size = copy.tell()
+            copy.seek(0)
+            yield copy, min(size, file.packed_size or size)
 
 
 def parquet_tables(file: RawFile, rows: int, choose: Choose) -> Iterator[pa.Table]:
-    with seekable(file) as stream, reading(file, pa.ArrowException, UnicodeError):
+    with seekable(file) as (stream, packed_size), reading(file, *_DAMAGE):
         metadata = pq.read_metadata(stream)
         wanted = list(choose(metadata.schema.to_arrow_schema().names))
-        groups = map(metadata.row_group, range(metadata.num_row_groups))
-        chunks = [group.column(number) for group in groups for number in range(group.num_columns)]
-        require_ratio(file, sum(chunk.total_uncompressed_size for chunk in chunks), file.packed_size)
-        parquet = pq.ParquetFile(
-            stream,
-            metadata=metadata,
-            read_dictionary=sorted({chunk.path_in_schema for chunk in chunks if _may_swell(chunk, rows)}),
-            buffer_size=1 << 20,
-            pre_buffer=False,
-            page_checksum_verification=True,
-        )
+        for total in accumulate(parquet_sizes(stream, metadata, wanted)):
+            require_ratio(file, total, packed_size)
+        batches = open_parquet(stream, metadata).iter_batches(rows, columns=wanted)
         with progress(file.name, metadata.num_rows, unit="row") as bar:
-            for table in _within_limit(file, parquet.iter_batches(rows, columns=wanted)):
+            for table in _within_limit(file, batches, packed_size):
+                table.validate(full=True)  # Parquet does not check that its texts are UTF-8
                 yield table
                 bar.update(len(table))
 
 
-def _may_swell(chunk: pq.ColumnChunkMetaData, rows: int) -> bool:
-    """Whether a column of texts could be a few long ones, many times over. It is then measured first."""
-    if chunk.physical_type != "BYTE_ARRAY" or not chunk.has_dictionary_page or "." in chunk.path_in_schema:
-        return False
-    dictionary_bytes = chunk.data_page_offset - chunk.dictionary_page_offset
-    is_mostly_dictionary = 2 * dictionary_bytes > chunk.total_compressed_size
-    largest_batch = chunk.total_uncompressed_size * min(rows, chunk.num_values)
-    is_very_compressed = chunk.total_uncompressed_size > 8 * chunk.total_compressed_size
-    is_repetitive = chunk.total_uncompressed_size < 1000 * chunk.num_values
-    return largest_batch > _LARGEST_UNMEASURED_BATCH and (
-        is_very_compressed or (is_mostly_dictionary and is_repetitive)
-    )
-
-
 def arrow_tables(file: RawFile, rows: int, choose: Choose) -> Iterator[pa.Table]:
     """Of an Arrow file or stream. Feather and the files of `datasets` are those."""
-    with seekable(file) as stream, reading(file, pa.ArrowException, UnicodeError):
-        has_footer = stream.read(6) == b"ARROW1"
+    with seekable(file) as (stream, packed_size), reading(file, *_DAMAGE):
+        has_footer = stream.read(len(ARROW_MAGIC)) == ARROW_MAGIC
+        for total in accumulate(arrow_sizes(stream, has_footer)):
+            require_ratio(file, total, packed_size)
         stream.seek(0)
         reader = pa.ipc.open_file(stream) if has_footer else pa.ipc.open_stream(stream)
         batches = map(reader.get_batch, range(reader.num_record_batches)) if has_footer else reader
         wanted = list(choose(reader.schema.names))
-        for table in _within_limit(file, (_validated(batch.select(wanted)) for batch in batches)):
+        checked = (_validated(batch.select(wanted)) for batch in batches)
+        for table in _within_limit(file, checked, packed_size):
             for start in range(0, len(table), rows):
                 yield table.slice(start, rows)
 
@@ -79,24 +81,19 @@ def _validated(batch: pa.RecordBatch) -> pa.RecordBatch:
     return batch
 
 
-def _within_limit(file: RawFile, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+def _within_limit(file: RawFile, batches: Iterable[pa.RecordBatch], packed_size: int) -> Iterator[pa.Table]:
     """The batches with their dictionaries decoded, for as long as they stay within the limit of size."""
-    packed_size = file.packed_size
     total = 0
     for batch in batches:
-        total += sum(map(_decoded_size, batch.columns))
+        total += sum(map(decoded_size, batch.columns))
         require_ratio(file, total, packed_size)
-        columns = [
-            column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
-            for column in batch.columns
-        ]
-        table = pa.table(columns, names=batch.schema.names)
-        table.validate(full=True)  # Parquet does not check that its texts are UTF-8
-        yield table
+        yield pa.table(list(map(_decoded, batch.columns)), names=batch.schema.names)
 
 
-def _decoded_size(column: pa.Array) -> int:
-    if not pa.types.is_dictionary(column.type) or pa.types.is_primitive(column.type.value_type):
-        return column.nbytes
-    lengths = pc.binary_length(column.dictionary).take(column.indices)
-    return pc.sum(lengths, min_count=0).as_py()
+def _decoded(column: pa.Array) -> pa.Array:
+    if not pa.types.is_dictionary(column.type):
+        return column
+    values = column.dictionary
+    if pa.types.is_string_view(values.type):  # as Polars writes categories. Arrow cannot take from views
+        values = values.cast(pa.large_string())
+    return values.take(column.indices)
