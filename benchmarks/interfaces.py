@@ -37,7 +37,7 @@ from benchmarks.harness import (
 )
 from datamodules.cli import presets
 from datamodules.dialog.synthetic import write_corpus as write_dialogues
-from datamodules.table.variants import write_table
+from datamodules.table.synthetic import write_table
 
 BERT = "distilbert/distilbert-base-uncased"
 MAIN_PRESETS = ("mind", "criteo", "wikitext2", "sst2", "dailydialog")

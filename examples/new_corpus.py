@@ -1,26 +1,36 @@
-"""A new corpus: part-of-speech tags in Universal Dependencies' English Web Treebank (CC BY-SA 4.0)."""
+"""A new corpus: part-of-speech tags in Universal Dependencies' English Web Treebank."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import torch
 
-from datamodules import CorpusDataModule, DataError
-from datamodules.core.errors import bad_line
-from datamodules.core.module import Split, Stage
-from datamodules.core.sources.download import Download, download
-from datamodules.core.sources.files import RawFile, numbered_lines
-from datamodules.core.storage.cache import Recipe
-from datamodules.core.storage.ragged import Ragged
-from datamodules.core.storage.store import StoreWriter
-from datamodules.core.text.vocabulary import Vocabulary
+from datamodules import extend
 
 URL = "https://raw.githubusercontent.com/UniversalDependencies/UD_English-EWT/r2.15"
-FILES = {"train": "en_ewt-ud-train.conllu", "val": "en_ewt-ud-dev.conllu", "test": "en_ewt-ud-test.conllu"}
+FILES = ["en_ewt-ud-train.conllu", "en_ewt-ud-dev.conllu", "en_ewt-ud-test.conllu"]
+
+
+def write_fake(folder: Path) -> None:
+    random = np.random.RandomState(0)
+    for name in FILES:
+        with (folder / name).open("w") as file:
+            for _ in range(50):
+                for place, word in enumerate(random.randint(30, size=random.randint(1, 9)), start=1):
+                    print(place, f"w{word}", "_", f"T{word % 5}", *"______", sep="\t", file=file)
+                print(file=file)
+
+
+DOWNLOADS = [extend.Download(name, urls=(f"{URL}/{name}",)) for name in FILES]
+VARIANTS = {
+    "ewt": extend.Variant(licence="CC BY-SA 4.0", downloads=DOWNLOADS, data_names=r".*\.conllu"),
+    "synthetic": extend.Variant(generate=write_fake),
+}
 
 
 class TaggedBatch(NamedTuple):
@@ -30,61 +40,52 @@ class TaggedBatch(NamedTuple):
     mask: torch.Tensor
 
 
-def write_fake(path: Path, seed: int, sentences: int = 50) -> Path:
-    random = np.random.RandomState(seed)
-    texts = (random.randint(30, size=random.randint(1, 9)) for _ in range(sentences))
-    rows = ("".join(f"{n}\tw{w}\t_\tT{w % 5}" + "\t_" * 6 + "\n" for n, w in enumerate(t, 1)) for t in texts)
-    path.write_text("\n".join(rows))
-    return path
-
-
-def read(path: Path) -> tuple[dict[str, pa.Array], np.ndarray]:
-    """All words and tags, and each sentence's length."""
-    words, tags, starts = list[str](), list[str](), list[int]()
-    for number, line in numbered_lines(RawFile(path)):
-        cells = line.split("\t")
-        if line.strip() and not line.startswith("#") and len(cells) != 10:
-            raise bad_line(path, number, f"the row has {len(cells)} fields, not 10.")
-        if cells[0].isdigit():  # and not a comment, a range of words or an empty node
-            starts += [len(words)] * (cells[0] == "1")
-            words.append(cells[1].lower())
-            tags.append(cells[3])
-    if starts[:1] != [0]:
-        raise DataError(f"{path} does not start with the first word of a sentence.")
-    return {"words": pa.array(words), "tags": pa.array(tags)}, np.diff([*starts, len(words)])
-
-
-def gather(words: Ragged, tags: Ragged, ids: np.ndarray, epoch: int) -> TaggedBatch:
-    (tokens, mask), (labels, _) = words.pad(ids), tags.pad(ids)
-    return TaggedBatch(*map(torch.from_numpy, (ids, tokens.astype(np.int64), labels.astype(np.int64), mask)))
+def gather(words: extend.Ragged, tags: extend.Ragged, ids: np.ndarray, epoch: int) -> TaggedBatch:
+    word_ids, mask = words.pad(ids)
+    tag_ids, _ = tags.pad(ids)
+    arrays = [ids, word_ids.astype(np.int64), tag_ids.astype(np.int64), mask]
+    return TaggedBatch(*map(torch.from_numpy, arrays))
 
 
 @dataclass(kw_only=True, eq=False)
-class TaggingDataModule(CorpusDataModule):
+class TaggingDataModule(extend.CorpusDataModule):
     variant: Literal["ewt", "synthetic"] = "ewt"
 
-    def recipe(self) -> Recipe:
-        inputs = [Path(self.root, name) for name in FILES.values()] if self.root else []
-        return Recipe("tagging", {"variant": self.variant, "url": URL, "reader": 1}, inputs, self._build)
+    corpus = "tagging"
+    variants = VARIANTS
 
-    def _file(self, name: str, scratch: Path) -> Path:
-        if self.variant == "synthetic":
-            return write_fake(scratch / name, seed=len(name))
-        source = Download(name, (f"{URL}/{name}",), terms="CC BY-SA 4.0")
-        return Path(self.root, name) if self.root else download(source, self.cache / "downloads" / "tagging")
+    def read_split(self, sources: Sequence[Any], step: extend.Step) -> pa.Table:
+        words = []
+        for file in sources:
+            for number, line in extend.numbered_lines(file):
+                if not line.strip() or line.startswith("#"):
+                    continue
+                cells = line.split("\t")
+                if len(cells) != 10:
+                    raise extend.bad_line(file, number, f"the row has {len(cells)} fields, not 10.")
+                if cells[0].isdigit():  # and not a range of words or an empty node
+                    words.append({"words": cells[1].lower(), "tags": cells[3], "is_first": cells[0] == "1"})
+        if not words or not words[0]["is_first"]:
+            raise extend.DataError(f"{sources[0]} does not start with the first word of a sentence.")
+        return pa.Table.from_pylist(words)
 
-    def _build(self, writer: StoreWriter, scratch: Path) -> None:
-        splits = {split: read(self._file(name, scratch)) for split, name in FILES.items()}
-        for kind, training in splits["train"][0].items():
-            vocabulary = Vocabulary.of(training)
-            writer.append_strings(f"vocabulary.{kind}", vocabulary.symbols)
-            writer.meta["sizes"][kind] = len(vocabulary)
-            for split, (columns, lengths) in splits.items():
-                ids = vocabulary.encode(columns[kind])
-                writer.append_ragged(f"{split}.{kind}", Ragged.from_lengths(ids, lengths))
-                writer.count(f"{split} {kind} unseen in training", np.sum(ids == vocabulary.unknown))
+    def fit_state(self, records: pa.Table, writer: extend.StoreWriter, step: extend.Step) -> None:
+        for name in ("words", "tags"):
+            vocabulary = extend.Vocabulary.of(records[name])
+            vocabulary.save(writer, name)
+            writer.meta["sizes"][name] = vocabulary.size
 
-    def split(self, stage: Stage) -> Split:
-        name = self.stored_split(stage, "words")
-        words, tags = self.store.ragged(f"{name}.words"), self.store.ragged(f"{name}.tags")
-        return Split(self.grouped_plan(stage, words.lengths), partial(gather, words, tags))
+    def encode_split(
+        self, records: pa.Table, fitted: extend.Store, writer: extend.StoreWriter, step: extend.Step
+    ) -> None:
+        offsets = np.append(np.flatnonzero(records["is_first"]), len(records))
+        for name in ("words", "tags"):
+            vocabulary = extend.Vocabulary.load(fitted, name)
+            ids = vocabulary.encode(records[name])
+            writer.append_ragged(name, extend.Ragged(ids, offsets))
+            step.count(f"{step.split} {name} unseen in training", np.sum(ids == vocabulary.unknown))
+
+    def examples(self, store: extend.Store, stage: extend.Stage) -> extend.Split:
+        words = store.ragged("words")
+        plan = self.grouped_plan(stage, words.lengths)
+        return extend.Split(plan, partial(gather, words, store.ragged("tags")))

@@ -1,6 +1,5 @@
 """A tiny corpus, a user's own model, and ways to run and compare them."""
 
-import hashlib
 import os
 import signal
 import socket
@@ -9,16 +8,16 @@ import sys
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
-from lightning.pytorch import LightningModule, Trainer
-from torchmetrics import MeanMetric
 
-from datamodules import CorpusDataModule
-from datamodules.core.module import Split
-from datamodules.core.storage.cache import Recipe
+from datamodules.extend import CorpusDataModule, Shapes, Split, Variant, option
+from datamodules.testing.probe import Probe as Probe
+from datamodules.testing.probe import digest as digest
+from datamodules.testing.probe import ids_of as ids_of
+from datamodules.testing.probe import quiet_trainer as quiet_trainer
 
 CHECKOUT = Path(__file__).parents[1]
 
@@ -28,82 +27,38 @@ class Numbers(NamedTuple):
     epoch: int
 
 
+def _write_empty_files(folder):
+    (folder / "train.txt").touch()
+    (folder / "val.txt").touch()
+
+
 @dataclass(kw_only=True, eq=False)
 class Tiny(CorpusDataModule):
+    """Its examples are just their numbers, and it has no files to speak of."""
+
     batch_size: int = 4
-    examples: int = 18
-    eval_examples: int = 7
-    words: tuple[str, ...] = ("a", "b")
+    count: int = option(18, Shapes.FILES)
+    eval_count: int = option(7, Shapes.NOTHING)
+    words: tuple[str, ...] = option(("a", "b"), Shapes.FILES)
 
-    def recipe(self):
-        def build(writer, scratch):
-            writer.append("train.ids", np.arange(self.examples))
-            writer.append_strings("vocabulary.words", self.words)
-            writer.meta["sizes"] = {}
+    corpus = "tiny"
+    variants: ClassVar = {"default": Variant(generate=_write_empty_files, splits=["train", "val"])}
 
-        return Recipe("tiny", {"examples": self.examples, "words": self.words}, [], build)
+    def read_split(self, sources, step):
+        return np.arange(self.count)
 
-    def split(self, stage):
-        return Split(
-            self.fixed_plan(stage, self.examples if stage == "train" else self.eval_examples), _numbers
-        )
+    def fit_state(self, records, writer, step):
+        writer.append_strings("vocabulary.words", self.words)
+
+    def encode_split(self, records, fitted, writer, step):
+        writer.append("ids", records)
+
+    def examples(self, store, stage):
+        return Split(self.fixed_plan(stage, self.count if stage == "train" else self.eval_count), _numbers)
 
 
 def _numbers(ids, epoch):
     return Numbers(torch.from_numpy(ids), epoch)
-
-
-def digest(value):
-    """Changes with any value, shape or dtype anywhere in a batch."""
-    if isinstance(value, torch.Tensor):
-        value = value.dtype, value.shape, value.numpy().tobytes()
-    elif isinstance(value, dict):
-        value = {key: digest(item) for key, item in value.items()}
-    elif isinstance(value, tuple | list):
-        value = [digest(item) for item in value]
-    return hashlib.sha1(repr(value).encode()).hexdigest()[:12]
-
-
-def ids_of(batches):
-    return [number for batch in batches for number in batch.example_id.tolist()]
-
-
-class Probe(LightningModule):
-    """Knows nothing of the project. It records its batches, and its weights depend on their order."""
-
-    def __init__(self, dropout=0.0):
-        super().__init__()
-        self.weight = torch.nn.Parameter(torch.linspace(-1, 1, 8))
-        self.dropout = torch.nn.Dropout(dropout)
-        self.mean_id = MeanMetric().set_dtype(torch.float64)
-        self.trained, self.digests, self.evaluated = [], [], []
-
-    def training_step(self, batch):
-        self.trained.append(batch.example_id.tolist())
-        self.digests.append(digest(batch))
-        features = (batch.example_id[:, None] * torch.arange(1, 9)).sin()
-        return (self.dropout(features) @ self.weight - batch.example_id.cos()).square().mean()
-
-    def validation_step(self, batch, batch_idx=0, dataloader_idx=0):
-        self.evaluated.append(batch.example_id.tolist())
-        self.mean_id.update(batch.example_id.double())
-        self.log("mean_id", self.mean_id, batch_size=len(batch.example_id))
-
-    test_step = validation_step
-
-    def predict_step(self, batch):
-        return batch.example_id
-
-    def configure_optimizers(self):
-        optimizer = torch.optim.Adam(self.parameters(), lr=0.05)
-        schedule = torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.8)
-        return [optimizer], [schedule]
-
-
-def quiet_trainer(**options):
-    quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
-    defaults = {"accelerator": "cpu", "enable_checkpointing": False, "num_sanity_val_steps": 0}
-    return Trainer(**(quiet | defaults | options))
 
 
 def free_port():

@@ -3,6 +3,7 @@
 import argparse
 import itertools
 import json
+import os
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -11,10 +12,8 @@ from typing import Any
 import yaml
 
 from datamodules.cli import presets
+from datamodules.cli.checkpoints import SPLIT_OPTIONS, from_checkpoint, from_fitted
 from datamodules.core.errors import DataError
-
-CONFIG_KEY = "datamodules_cli"
-"""Where a checkpoint keeps the settings of the command that wrote it."""
 
 _DEFAULTS = {"seed_everything": 0, "trainer": {"devices": 1}}
 _LIMITS = {"max_epochs", "max_steps"}
@@ -30,22 +29,50 @@ def expand(command: str, flags: list[str]) -> list[str]:
         if asked is not None:
             return [f"--{part}.help", _class_for_help(part, asked or _value(rest, f"--{part}") or found.data)]
 
-    name = found.data.lower() if _is_preset_name(found.data) else None
-    configs = [_DEFAULTS, presets.load(name) if name else {}]
-    if found.data and not name:
+    preset = found.data.lower() if _is_preset_name(found.data) else None
+    if found.data and not preset:
         rest = ["--data", found.data, *rest]
     checkpoint = found.ckpt_path or _checkpoint_in_configs(rest)
+    fitted = _data_option(rest, "fitted")
+    restored_config: dict[str, Any] = {}
     if checkpoint and checkpoint not in _NAMED_CHECKPOINTS:
-        name, configs[1:] = _from_checkpoint(command, checkpoint, name)
-    elif not found.data and not {"-c", "--config", "-h", "--help", "--print_config"} & {*_names(rest)}:
+        has_new_root = _data_option(rest, "root") is not None
+        preset, restored_config, has_state = from_checkpoint(command, checkpoint, preset, has_new_root)
+        if has_state and not has_new_root:
+            rest += _paths_from_here(rest)
+        if has_state and not fitted:  # the model is built from the data's sizes before the Trainer restores
+            rest += ["--data.init_args.fitted", checkpoint]
+    elif fitted and fitted != "null" and (preset or not _names_its_data(rest)):
+        preset, restored_config, _ = from_fitted(fitted, preset)
+    elif not preset and not _names_its_data(rest):
         raise DataError(
             f"Choose a corpus with --data, such as --data {presets.names()[0]}. `list` shows them."
         )
+
+    configs = [_DEFAULTS, presets.load(preset) if preset else {}, restored_config]
     if command == "predict":
-        configs.append({"return_predictions": False})  # the model writes them; a list would only fill memory
-    configs = [_without_replaced(config, rest) for config in configs]
-    leading = [flag for config in (*configs, {"preset": name}) for flag in ("--config", json.dumps(config))]
+        configs.append({"return_predictions": False})  # they are written; a list would only fill memory
+    configs = [*(_without_replaced(config, rest) for config in configs), {"preset": preset}]
+    leading = [flag for config in configs for flag in ("--config", json.dumps(config))]
     return [*leading, *rest, *(["--ckpt_path", checkpoint] if checkpoint else [])]
+
+
+def _names_its_data(flags: list[str]) -> bool:
+    return not {"--data", "-c", "--config", "-h", "--help", "--print_config"}.isdisjoint(_names(flags))
+
+
+def _data_option(flags: list[str], name: str) -> str | None:
+    return next(reversed(_values(flags, f"--data.{name}", f"--data.init_args.{name}")), None)
+
+
+def _paths_from_here(flags: list[str]) -> list[str]:
+    """A file in the current folder goes before one of the same name in the checkpoint's root."""
+    absolute = []
+    for name in SPLIT_OPTIONS:
+        path = _data_option(flags, name)
+        if path and os.path.exists(path):  # noqa: PTH110, as a long list is no valid name
+            absolute += [f"--data.init_args.{name}", str(Path(path).absolute())]
+    return absolute
 
 
 def _without_replaced(config: dict[str, Any], flags: list[str]) -> dict[str, Any]:
@@ -90,54 +117,3 @@ def _checkpoint_in_configs(flags: list[str]) -> str | None:
         with suppress(OSError, ValueError, AttributeError, yaml.YAMLError):  # the real parser reports these
             checkpoint = yaml.safe_load(Path(path).read_bytes()).get("ckpt_path") or checkpoint
     return checkpoint
-
-
-def _read_checkpoint(path: str) -> dict[str, Any]:
-    import fsspec
-    import torch
-
-    try:
-        if "://" not in path:
-            return dict(torch.load(path, map_location="meta", weights_only=True, mmap=True))
-        with fsspec.open(path) as file:
-            return dict(torch.load(file, map_location="meta", weights_only=True))
-    except FileNotFoundError:
-        raise DataError(f"There is no checkpoint at {path}.") from None
-    except Exception as error:
-        cause = str(error).strip().split("\n")[0][:200]
-        raise DataError(f"{path} is not a checkpoint that can be read safely: {cause}") from error
-
-
-def _from_checkpoint(command: str, path: str, name: str | None) -> tuple[str | None, list[dict[str, Any]]]:
-    """The preset's name, and the configs that restore the checkpoint's data, model and run."""
-    checkpoint = _read_checkpoint(path)
-    saved = dict(checkpoint.get(CONFIG_KEY, {}))
-    saved_name = saved.pop("preset", None)
-    if name and saved_name and name != saved_name:
-        raise DataError(f"{path} was trained with --data {saved_name}, not {name}.")
-    states = (state for state in checkpoint.values() if isinstance(state, dict) and "vocabularies" in state)
-    data_class = next((state["class_path"] for state in states), None)
-    name = name or saved_name or _preset_for(data_class)
-
-    config = {"data": _section(checkpoint.get("datamodule_hyper_parameters"), data_class)}
-    config["model"] = _section(checkpoint.get("hyper_parameters"), saved.pop("model_class", None))
-    if command == "fit":
-        config |= saved
-    elif "trainer" in saved:
-        config["trainer"] = {"precision": saved["trainer"]["precision"]}
-    return name, [presets.load(name) if name else {}, {key: value for key, value in config.items() if value}]
-
-
-def _preset_for(class_path: str | None) -> str | None:
-    """For a checkpoint from a plain Trainer: the first preset with its DataModule."""
-    wanted = class_path and f"datamodules.{class_path.rpartition('.')[2]}"
-    return next(
-        (name for name in presets.names() if presets.load(name)["data"]["class_path"] == wanted), None
-    )
-
-
-def _section(hyperparameters: dict[str, Any] | None, class_path: str | None) -> dict[str, Any]:
-    given = hyperparameters or {}
-    options = {key: value for key, value in given.items() if not key.startswith("_") and key != "sizes"}
-    class_path = given.get("_class_path", class_path)
-    return ({"class_path": class_path} if class_path else {}) | ({"init_args": options} if options else {})

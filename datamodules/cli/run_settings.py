@@ -4,7 +4,7 @@ from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from datamodules.cli.arguments import CONFIG_KEY
+from datamodules.cli.checkpoints import CONFIG_KEY
 from datamodules.core.errors import DataError, changes
 
 _SAVED_SETTINGS = ("preset", "seed_everything", "trainer", "optimizer", "lr_scheduler")

@@ -147,6 +147,7 @@ def _without_trainer(command: str, flags: list[str]) -> None:
     for key in unused:
         config.pop(key, None)
     data = parser.instantiate(config).data
-    say(f"Ready in {data.store.folder}")
+    data.prepare_data()
+    say(f"Ready in {data.cache / 'stores'}")
     if command == "describe":
         print(data.describe(config.plot))

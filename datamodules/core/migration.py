@@ -23,6 +23,7 @@ Options = Mapping[str, Any]
 
 _ORIGIN = "format_1_store"
 """In a migrated state's `meta`: the store that its splits come from."""
+_CORPORA = ("mind", "criteo", "lm", "dialog", "table")
 _SPLIT_NAMES = {"mind": {"val": "dev"}, "criteo": {"test": "unlabelled", "held_out_test": "test"}}
 _RULE_FOR_HOLD_OUTS_CHANGED = ("table", "dialog", "lm")
 _TOKENIZER_SUFFIXES = (".json", ".txt", ".model", ".tiktoken")
@@ -48,6 +49,8 @@ class _Format1Store:
         elif self.corpus == "table":
             now["text"] = [options["text"]] if isinstance(options["text"], str) else options["text"]
             now["transform"] = options["transform"] and self.options["transform"]
+        elif self.corpus == "dialog":
+            del now["edges"]  # the key lists the edge files under this name
         elif self.corpus == "lm":
             now["min_count"] = options["min_count"] or (3 if options["variant"] == "lm1b" else 1)
             now["own_words"] = bool(options["lowercase"] or options["min_count"] or options["max_vocabulary"])
@@ -160,6 +163,8 @@ class _Format1Store:
 
 
 def _stores(cache: Path, corpus: str) -> Iterator[_Format1Store]:
+    if corpus not in _CORPORA:  # what another corpus put in its keys is not known
+        return
     for folder in sorted(cache.glob(f"stores/{corpus}-*")):
         with suppress(OSError, ValueError, KeyError, TypeError):
             yield _Format1Store(folder, corpus)
@@ -264,7 +269,7 @@ def _from_its_store(
 def _learn_again(preparation: Preparation, saved: SavedState, corpus: str) -> None:
     """The store is gone. The training files serve in its place if they give the very same state."""
     advice = (
-        "The checkpoint is from datamodules 0.2 or earlier, and holds no vocabulary of its own. Put the store "
+        "The checkpoint is from datamodules 0.2 or earlier, and holds no vocabulary. Put the store "
         "that it was trained on in the cache, or make that again with that release's prepare command."
     )
     try:
@@ -306,8 +311,9 @@ def _migrated_split(
             return None if is_read_better_now else store.split(split)
     if is_from_training and origin["held_out"] and preparation.held_out:
         raise DataError(
-            f"The checkpoint's hold-out is in the store {origin['folder']}, which is gone or was made from other "
-            "files or options. A new hold-out would score the model on its training rows. Name one with val."
+            f"The checkpoint's hold-out is in the store {origin['folder']}, which is gone or was made from "
+            "other files or options. A new hold-out would score the model on its training rows. Name one "
+            "with val."
         )
     return None
 

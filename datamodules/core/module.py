@@ -75,7 +75,7 @@ class CorpusDataModule(PreparingSteps, RemembersArguments, LightningDataModule):
     predict: Data | None = option(None, Shapes.FILES, paths=True)
     """The files that predict reads. Unset: the test split, or else the validation split."""
     fitted: str | Path | None = option(None, Shapes.FILES, paths=True)
-    """A checkpoint, or a file of save_fitted. Its vocabularies and options are used, and nothing is learnt."""
+    """A checkpoint, or a file of save_fitted. Its vocabularies and options are used; nothing is learnt."""
     encoding: str = option("utf-8", Shapes.STORE)
     """Of text files."""
     cache_dir: str | Path | None = option(None, Shapes.FILES)
@@ -162,7 +162,7 @@ class CorpusDataModule(PreparingSteps, RemembersArguments, LightningDataModule):
         return Statistics()
 
     def rows_to_predict(self) -> pa.Table | None:
-        """For the prediction file: each input row's `example_id` and kept columns, if there is more to say."""
+        """For the prediction file: each input row's `example_id` and kept columns. None: the examples."""
         return None
 
     # What a corpus may use
@@ -230,7 +230,8 @@ class CorpusDataModule(PreparingSteps, RemembersArguments, LightningDataModule):
         choices = self.splits_for(stage)
         for split in choices:
             if self._state.preparation().has(split) and self.serves(self.store(split), stage):
-                if split == "val" and stage != "val":
+                is_stand_in = split != stage and "val" in (split, stage)
+                if is_stand_in:
                     self._state.say_once(self.fallback_message(stage))
                 return split
         raise DataError(f"There is no split for {stage} to read. Name its files with {stage}.")
@@ -312,7 +313,7 @@ class CorpusDataModule(PreparingSteps, RemembersArguments, LightningDataModule):
 
     @property
     def hparams(self) -> Any:
-        """The options as they are now. A checkpoint has the fitted state itself, so `fitted` is left empty."""
+        """The options as they are now. A checkpoint has the fitted state itself, so `fitted` is empty."""
         hparams = super().hparams
         hparams.update(self._state.plain_options(), fitted=None)
         return hparams

@@ -1,4 +1,4 @@
-"""Follows a DataModule's options: which the user set, which have changed, and which a fitted state supplies."""
+"""A DataModule's options: which the user set, which have changed, and which a fitted state supplies."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -82,7 +82,7 @@ class Settings:
             setattr(self.owner, name, value)
 
     def take_over(self, saved: Mapping[str, Any]) -> None:
-        """Use a fitted state's options where the user set none. Refuse those that contradict what it learnt."""
+        """Use a fitted state's options where the user set none. Refuse any that contradict it."""
         saved = self.resolved(saved)
         has_other_files = self.owner.root is not None or self.owner.train is not None
         if "variant" in saved and "variant" not in self.set_by_user and not has_other_files:

@@ -192,8 +192,8 @@ class ModuleState:
             vocabulary and "tokens" in symbols and vocabulary.symbols.equals(symbols.string_array("tokens"))
         ):
             raise DataError(
-                f"The checkpoint was trained with the tokenizer {before!r}, and {self._resolved['tokenizer']!r} "
-                "has another vocabulary. Leave tokenizer out, or train a new model."
+                f"The checkpoint was trained with the tokenizer {before!r}, and "
+                f"{self._resolved['tokenizer']!r} has another vocabulary. Leave it out, or train a new model."
             )
 
     def cached(self, name: str, compute: Callable[[], Value]) -> Value:
@@ -228,7 +228,7 @@ class ModuleState:
             say(message)
 
     def splits_at_hand(self) -> list[str]:
-        """All splits. With a saved state, the training files may be gone, and nothing is downloaded unasked."""
+        """All splits. With a saved state, the training files may be gone. Nothing is fetched unasked."""
         preparation = self.preparation()
         named = [split for split in preparation.named_splits if split != "train"]
         if self.saved is None:

@@ -1,5 +1,5 @@
 """Criteo's click logs: a label, 13 counts and 26 hashed categories a row, in the order of time.
 
-`sources` finds the files and `reader` parses them. `parts` keeps parsed chunks, `vocabulary` ranks their
-values, and `prepare` writes the store. `binaries` reads other tools' files in place. `batches` gathers.
+`reader` parses the files, and `logs` keeps the parsed chunks. `vocabulary` ranks their values, and `prepare`
+fits and encodes. `binaries` reads other tools' files in place, and `export` writes them. `batches` gathers.
 """

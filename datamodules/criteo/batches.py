@@ -221,3 +221,19 @@ class CriteoGather:
         if self.first:
             return ids + self.first
         return ids
+
+
+class SplitRows(NamedTuple):
+    """A split, as some rows of a table."""
+
+    table: Table
+    rows: range
+    labelled: bool = True
+    fold: int | None = None
+    """A store's ids are folded already, and those of binaries are not."""
+
+    def first(self, count: int) -> "SplitRows":
+        return self._replace(rows=self.rows[:count])
+
+    def gather(self, features: Features) -> CriteoGather:
+        return CriteoGather(self.table, features, self.rows.start, self.labelled, self.fold)

@@ -1,92 +1,99 @@
-"""Turns Criteo's logs into a store: parse, rank, encode. Each pass is a list of independent jobs."""
+"""Fits and encodes parsed logs. Each pass is a list of independent jobs.
+
+The fitted state has each column's values as `vocabulary.C1` and so on, and the tables' `vocabulary.sizes`. A
+split's store has `labels`, `dense` [rows, 13] and `ids` [rows, 26].
+"""
 
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 from datamodules.core.errors import DataError
-from datamodules.core.prepare.jobs import Workers
-from datamodules.core.prepare.parts import Part, rows_of
-from datamodules.core.sources.files import MissingMember
-from datamodules.core.storage.store import Store, StoreWriter, digest_of
-from datamodules.criteo.parts import parse_files
-from datamodules.criteo.schema import (
-    CATEGORICAL,
-    Transform,
-    fold_ids,
-    split_by_time,
-    transform_dense,
-)
-from datamodules.criteo.sources import Logs
-from datamodules.criteo.vocabulary import look_up, rank_column
+from datamodules.core.prepare.parts import Part, Scratch
+from datamodules.core.prepare.steps import Step
+from datamodules.core.storage.store import Store, StoreWriter
+from datamodules.criteo.logs import Log
+from datamodules.criteo.schema import CATEGORICAL, HELD_OUT_TEST, Transform, fold_ids, transform_dense
+from datamodules.criteo.vocabulary import hash_table, look_up, ranked_values, slot_bits
 
 _ROWS_AT_ONCE = 30_000
 
 
-@dataclass(frozen=True)
-class StoreOptions:
-    """The options that shape the store."""
-
-    min_count: int
-    max_cardinality: int | None
-    dense_transform: Transform
-
-
-def prepare(writer: StoreWriter, scratch: Path, logs: Logs, options: StoreOptions, workers: Workers) -> None:
-    parsed = parse_files([file for day in logs.days for file in day], True, scratch, workers)
-    days = [[part for file in day for part in parsed[file]] for day in logs.days]
-    for files, day in zip(logs.days, days, strict=True):
-        if not day:
-            raise DataError(f"{files[0]} has no rows.")
-    parts = [part for day in days for part in day]
-    earlier = sum(len(part.rows) for day in days[:-1] for part in day)
-    ranges = split_by_time(sum(len(part.rows) for part in parts), earlier or None)
-    if not all(ranges.values()):
-        raise DataError(f"{logs.days[-1][0]} has too few rows to split into training, validation and test.")
-    pieces = {split: rows_of(parts, rows) for split, rows in ranges.items()}
-    with suppress(MissingMember):
-        for found in parse_files(logs.unlabelled, False, scratch, workers).values():
-            pieces["unlabelled"] = found
-
-    training = pieces["train"]
-    ranks = scratch / digest_of([[[str(folder), len(rows)] for folder, rows in training], options.min_count])
-    rank = partial(rank_column, training=training, min_count=options.min_count, scratch=ranks)
-    rankings = list(workers.map("counting", rank, range(len(CATEGORICAL))))
+def fit(log: Log, min_count: int, max_cardinality: int | None, writer: StoreWriter, step: Step) -> None:
+    rows = [[part.store.digest, part.rows.start, part.rows.stop] for part in log.parts]
+    scratch = step.scratch.below("ranks", rows, min_count)
+    rank = partial(_rank_column, training=log.parts, min_count=min_count, scratch=scratch)
     sizes = []
-    for name, ranking in zip(CATEGORICAL, rankings, strict=True):
-        writer.append(f"vocabulary.{name}", values := Store(ranking).array("values"))
-        sizes.append(min(len(values) + 1, options.max_cardinality or len(values) + 1))
-        writer.count(
-            "category values that share an id because of max_cardinality", len(values) + 1 - sizes[-1]
-        )
+    for name, ranking in zip(
+        CATEGORICAL, step.workers.map("counting", rank, range(len(CATEGORICAL))), strict=True
+    ):
+        values = ranking.array("values")
+        writer.append(f"vocabulary.{name}", values)
+        full_size = len(values) + 1
+        sizes.append(min(full_size, max_cardinality or full_size))
+        writer.count("category values that share an id because of max_cardinality", full_size - sizes[-1])
     writer.append("vocabulary.sizes", np.array(sizes))
 
-    jobs = [(split, piece) for split, found in pieces.items() for piece in found]
-    encoded = workers.map(
-        "encoding", partial(_encode, rankings=rankings, options=options), [job[1] for job in jobs]
-    )
-    for (split, _), (arrays, unknown) in zip(jobs, encoded, strict=True):
-        for name, array in arrays.items():
-            writer.append(f"{split}.{name}", array)
-        writer.count(f"{split} category cells that are rare or unseen in training, given id 0", unknown)
+
+def _rank_column(column: int, training: Sequence[Part], min_count: int, scratch: Scratch) -> Store:
+    def write(writer: StoreWriter) -> None:
+        writer.append("values", ranked_values(training, column, min_count))
+
+    return scratch.below(column).part(write)
 
 
-def _encode(part: Part, rankings: Sequence[Path], options: StoreOptions) -> tuple[dict[str, np.ndarray], int]:
+def lookup_tables(fitted: Store, scratch: Scratch) -> Store:
+    """A hash table for each column, which workers map from the disk."""
+    if "vocabulary.C1" not in fitted:
+        raise DataError(
+            "The model was trained on binary files, which bring ids and no vocabulary, so it cannot read raw "
+            "logs. Give binary files that the same tool made."
+        )
+
+    def write(writer: StoreWriter) -> None:
+        for name in CATEGORICAL:
+            values = fitted.array(f"vocabulary.{name}")
+            writer.append(name, hash_table(values))
+            writer.meta[name] = slot_bits(len(values))
+
+    return scratch.below("tables", fitted.digest).part(write)
+
+
+def encode(
+    log: Log,
+    tables: Store,
+    max_cardinality: int | None,
+    transform: Transform,
+    writer: StoreWriter,
+    step: Step,
+) -> None:
+    writer.meta["unlabelled"] = not log.is_labelled
+    name = "test" if step.split == HELD_OUT_TEST else step.split
+    if step.split == "test" and not log.is_labelled:
+        name = "unlabelled"
+    job = partial(_encode_part, tables=tables, max_cardinality=max_cardinality, transform=transform)
+    for arrays, unknown in step.workers.map("encoding", job, log.parts):
+        for array_name, array in arrays.items():
+            writer.append(array_name, array)
+        writer.count(f"{name} category cells that are rare or unseen in training, given id 0", unknown)
+
+
+def _encode_part(
+    part: Part, tables: Store, max_cardinality: int | None, transform: Transform
+) -> tuple[dict[str, np.ndarray], int]:
     """The store's arrays, and how many cells hold a value that has no id."""
-    values, present = part.array("values", axis=1), part.array("present", axis=1)
-    tables = [(store.array("table"), store.meta["slot_bits"]) for store in map(Store, rankings)]
-    ids = np.empty(values.shape[::-1], np.int32)
+    values = part.columns("values")
+    present = part.columns("present")
+    lookups = [partial(look_up, tables.array(name), tables.meta[name]) for name in CATEGORICAL]
+    ids = np.empty((len(part.rows), len(CATEGORICAL)), np.int32)
     for start in range(0, len(ids), _ROWS_AT_ONCE):
         some = slice(start, start + _ROWS_AT_ONCE)
-        found = np.stack(
-            [look_up(*table, column) for table, column in zip(tables, values[:, some], strict=True)]
-        )
+        found = np.stack([lookup(column) for lookup, column in zip(lookups, values[:, some], strict=True)])
         found *= present[:, some]
-        ids[some] = (fold_ids(found, options.max_cardinality) if options.max_cardinality else found).T
-    dense = transform_dense(part.array("counts"), options.dense_transform)
+        if max_cardinality:
+            found = fold_ids(found, max_cardinality)
+        ids[some] = found.T
+    dense = transform_dense(part.array("counts"), transform)
     unknown = np.count_nonzero(present) - np.count_nonzero(ids)
     return {"labels": part.array("labels").copy(), "dense": dense, "ids": ids}, int(unknown)

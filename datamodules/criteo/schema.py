@@ -1,5 +1,6 @@
 """The columns, the dense transforms and the split by time."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -10,6 +11,8 @@ ROW_WIDTH = 1 + len(DENSE) + len(CATEGORICAL)
 """The label, the dense values and the categories, in that order."""
 DENSE_PLACES = slice(1, 1 + len(DENSE))
 ID_PLACES = slice(DENSE_PLACES.stop, ROW_WIDTH)
+HELD_OUT_TEST = "held_out_test"
+"""Test rows from the end of the training log. The split named test is a file, which may have no labels."""
 
 Transform = Literal["facebook", "nvidia"]
 
@@ -23,11 +26,17 @@ def transform_dense(counts: np.ndarray, transform: Transform) -> np.ndarray:
     return np.log(values, out=values)
 
 
-def split_by_time(rows: int, training_rows: int | None = None) -> dict[str, range]:
-    """The first 6/7 trains, unless told otherwise, and the rest is halved."""
+def split_by_time(rows: int, held_out: Sequence[str], training_rows: int | None = None) -> dict[str, range]:
+    """The first 6/7 trains, unless told otherwise. The rest is for validation, or is halved with test."""
     val_start = rows * 6 // 7 if training_rows is None else training_rows
+    if HELD_OUT_TEST not in held_out:
+        return {"train": range(val_start), "val": range(val_start, rows)}
     test_start = (val_start + rows + 1) // 2
-    return {"train": range(val_start), "val": range(val_start, test_start), "test": range(test_start, rows)}
+    return {
+        "train": range(val_start),
+        "val": range(val_start, test_start),
+        HELD_OUT_TEST: range(test_start, rows),
+    }
 
 
 def fold_ids(ids: np.ndarray, max_cardinality: int) -> np.ndarray:

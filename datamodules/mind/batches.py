@@ -169,7 +169,7 @@ class BatchBuilder:
         candidate_mask: np.ndarray,
         labels: np.ndarray | None,
     ) -> MindBatch:
-        """Example `ids[i]` is of impression `rows[i]`. `articles` has the candidates, and any other articles."""
+        """Example `ids[i]` is of impression `rows[i]`. `articles` has the candidates, and any others."""
         history, history_mask = self.history.pad(rows, self.history_length, keep="end")
         slots = {"history": history, **articles}
         news, places = self.news.distinct([self._in_catalogue(slot) for slot in slots.values()])

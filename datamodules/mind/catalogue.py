@@ -32,8 +32,11 @@ class Catalogue:
         """The number of each of a split's articles. None if those are the split's own numbers."""
         news = store.group("news")
         key = digest_of(news.digests())
-        if key not in self._numbers:
-            self._numbers[key] = self._merge(news) if len(self) else self._start_with(news)
+        if not len(self):
+            self._start_with(news)
+            self._numbers[key] = None
+        elif key not in self._numbers:
+            self._numbers[key] = self._merge(news)
         return self._numbers[key]
 
     def _start_with(self, news: Store) -> None:

@@ -131,7 +131,8 @@ class MindDataModule(CorpusDataModule):
             return ["last_day"]
         if "val" not in sources:
             raise DataError(
-                f"The training files have no dev/, valid/ or MIND{self.variant}_dev beside them to validate on. "
+                f"The training files have no dev/, valid/ or MIND{self.variant}_dev beside them "
+                "to validate on. "
                 "Add one, name one with val, or set hold_out_last_day."
             )
         return []

@@ -62,13 +62,13 @@ def refuse_several_labels(blocks: Sequence[Cells], label: str, task: str | None)
         )
         raise cells.error(
             row,
-            f'{label} is {quote(value)}, which is several labels. That would be task="multilabel", which this '
-            f"release does not have: give each row one label, for example with a transform.{as_number}",
+            f'{label} is {quote(value)}, which is several labels. That would be task="multilabel", '
+            f"which this release does not have: give each row one label, as with a transform.{as_number}",
         )
 
 
 def refuse_doubtful_minus_one(blocks: Sequence[Cells], label: str) -> None:
-    """Beside classes numbered from 0, -1 often marks a row with no label. Beside 1, or 0 and 1, it is a class."""
+    """Beside classes from 0 up, -1 often marks a row with no label. Beside 1, or 0 and 1, it is a class."""
     distinct = _distinct(blocks, label)
     spellings = dict(zip(_keys(distinct), distinct.to_pylist(), strict=True))
     others = set(spellings) - {"-1"}

@@ -61,7 +61,7 @@ class TableDataModule(CorpusDataModule):
     transform: Any = option(None, Shapes.STORE)
     """A function, or its import path, from a row's dict to a new one, or to None to leave the row out."""
     transform_version: str | None = option(None, Shapes.STORE)
-    """Change it whenever the transform changes. Unset: the transform runs at every start, to find that out."""
+    """Change it whenever the transform changes. Unset: it runs at every start, to find that out."""
     tokenizer: TokenizerOption = option(WORD, Shapes.FITTED)
     """word, or a Hugging Face name or folder."""
     max_length: int = option(256, Shapes.STORE)

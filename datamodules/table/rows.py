@@ -151,8 +151,8 @@ def hold_out(rows: TableRows, share: float, seed: int, step: Step) -> dict[str, 
         class_ids = np.concatenate([classes.encode(cells, schema.label) for cells in rows.blocks])
         if len(classes.names) == len(rows) > 1:
             raise DataError(
-                f"{rows.blocks[0].source}: each of the {len(rows)} rows is a class of its own, so none can be "
-                "held out. Give a validation file, or try task='regression'."
+                f"{rows.blocks[0].source}: each of the {len(rows)} rows is a class of its own, "
+                "so none can be held out. Give a validation file, or try task='regression'."
             )
     is_held_out = choose_held_out(combined(inputs), share, seed, class_ids)
     if not is_held_out.any():

@@ -13,7 +13,8 @@ from datamodules.table.numbers import NUMBER, matches
 
 _TOTAL = re.compile(r"(grand )?(total|sum)s?:?", re.IGNORECASE)
 _LABEL_HEADINGS = re.compile(
-    r"(labels?|class|category|target|topic|sentiment|rating|score|intent|tag|polarity)([ _-]?(index|id|name))?",
+    r"(labels?|class|category|target|topic|sentiment|rating|score|intent|tag|polarity)"
+    r"([ _-]?(index|id|name))?",
     re.IGNORECASE,
 )
 _FEWEST_ROWS_TO_TELL = 8
@@ -39,7 +40,7 @@ def refuse_units_and_totals(blocks: Sequence[Cells], text: str, label: str) -> N
 
 
 def refuse_headers(blocks: Sequence[Cells], label: str) -> None:
-    """In a file that was said to have no header: a label that no other row has, and that is unlike the rest."""
+    """In a file said to have no header: a label that no other row has, and that is unlike the rest."""
     labels = pa.chunked_array([cells.columns[label] for cells in blocks])
     counts = pc.value_counts(labels)
     values = counts.field("values")

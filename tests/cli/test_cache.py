@@ -20,7 +20,7 @@ def cache(tmp_path, capsys):
 
 
 def test_stores_are_listed_with_their_sizes_and_removed_by_name(cache, tmp_path):
-    large, small = (Tiny(examples=count, cache_dir=tmp_path).store.folder for count in (250_000, 5))
+    large, small = (Tiny(count=count, cache_dir=tmp_path).store.folder for count in (250_000, 5))
     assert re.search(rf"2\.0 MB .* {large.name}\n", cache())
     assert cache("--remove", large.name) == f"Removed {large.name} (2.0 MB)\n"
     assert (large.exists(), small.exists()) == (False, True)

@@ -66,16 +66,14 @@ def corpus(name, case):
 
 def edges():
     world = DEVICES * NODES
-    trainer("one-eval-example").fit(Probe(), Tiny(eval_examples=1))
+    trainer("one-eval-example").fit(Probe(), Tiny(eval_count=1))
     trainer("bare").fit(Probe(), Tiny().train_dataloader())
-    trainer("from-one-rank").fit(
-        Probe(), Tiny(examples=50, batch_size=12 // world), ckpt_path="one-rank.ckpt"
-    )
-    trainer("wide", every_third_step("wide")).fit(Probe(), Tiny(examples=50, batch_size=12 // world))
+    trainer("from-one-rank").fit(Probe(), Tiny(count=50, batch_size=12 // world), ckpt_path="one-rank.ckpt")
+    trainer("wide", every_third_step("wide")).fit(Probe(), Tiny(count=50, batch_size=12 // world))
     alone = Probe()
     quiet_trainer().validate(alone, Tiny(), verbose=False)
     save("alone", evaluated=alone.evaluated)
-    refusals = {"too-few": Tiny(examples=world - 1), "unlike": Tiny(examples=18 + dist.get_rank())}
+    refusals = {"too-few": Tiny(count=world - 1), "unlike": Tiny(count=18 + dist.get_rank())}
     for name, data in refusals.items():
         try:
             trainer("unused").fit(Probe(), data)

@@ -24,7 +24,7 @@ def prepared(folder):
     for name, case in CASES.items():
         case.write(folder / "raw" / name, 0)
     trainer = quiet_trainer(max_steps=2)
-    trainer.fit(Probe(), Tiny(examples=50, batch_size=12, cache_dir=folder / "own-cache"))
+    trainer.fit(Probe(), Tiny(count=50, batch_size=12, cache_dir=folder / "own-cache"))
     trainer.save_checkpoint(folder / "one-rank.ckpt", weights_only=False)
     return folder
 
@@ -136,8 +136,8 @@ def test_a_one_device_trainer_inside_a_distributed_job_sees_everything(launch):
 
 def test_a_checkpoint_moves_between_device_counts_in_both_directions(launch):
     unbroken, resumed = Probe(), Probe()
-    quiet_trainer(max_epochs=2).fit(unbroken, Tiny(examples=50, batch_size=12))
+    quiet_trainer(max_epochs=2).fit(unbroken, Tiny(count=50, batch_size=12))
     assert global_batches(launch.seen("from-one-rank")) == unbroken.trained[2:]
     path = launch.folder / "checkpoints-wide" / "step=3.ckpt"
-    quiet_trainer(max_epochs=2).fit(resumed, Tiny(examples=50, batch_size=12), ckpt_path=path)
+    quiet_trainer(max_epochs=2).fit(resumed, Tiny(count=50, batch_size=12), ckpt_path=path)
     assert resumed.trained == unbroken.trained[3:]

@@ -22,7 +22,7 @@ def fit(name, callbacks=(), path=None):
     torch.manual_seed(0)
     model = Probe(dropout=0.5)
     trainer = quiet_trainer(devices=DEVICES, max_epochs=3, callbacks=[ExactResume(), *callbacks])
-    trainer.fit(model, Tiny(examples=18 * DEVICES), ckpt_path=path)
+    trainer.fit(model, Tiny(count=18 * DEVICES), ckpt_path=path)
     torch.save((model.weight.data, model.digests), f"{name}-{trainer.global_rank}.pt")
 
 

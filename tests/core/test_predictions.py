@@ -56,7 +56,7 @@ class Reference(ReferenceModel):
 class WithRows(Tiny):
     """Three examples from four input rows, of which the second was left out."""
 
-    eval_examples: int = 3
+    eval_count: int = 3
     batch_size: int = 2
 
     def rows_to_predict(self):
@@ -99,7 +99,7 @@ def predict(model, data, path="prediction.csv", **options):
 
 def written(output):
     """The file for one batch of two examples."""
-    predict(Returns(lambda batch: output), Tiny(eval_examples=2))
+    predict(Returns(lambda batch: output), Tiny(eval_count=2))
     return read()
 
 
@@ -146,13 +146,13 @@ def test_anything_else_is_refused_and_leaves_no_file(output, message):
 def test_prediction_columns_shape_the_file():
     model = Doubles()
     model.prediction_columns = lambda batch, output: {"sum": batch.example_id + output}
-    predict(model, Tiny(eval_examples=3))
+    predict(model, Tiny(eval_count=3))
     assert read() == [["example_id", "sum"], ["0", "0"], ["1", "3"], ["2", "6"]]
 
 
 def test_a_buffer_that_the_model_reuses_is_copied():
     buffer = torch.zeros(1)
-    predict(Returns(lambda batch: buffer.add_(1)), Tiny(eval_examples=2, batch_size=1))
+    predict(Returns(lambda batch: buffer.add_(1)), Tiny(eval_count=2, batch_size=1))
     assert read()[1:] == [["0", "1"], ["1", "2"]]
 
 
@@ -198,7 +198,7 @@ def test_no_file_is_overwritten(remote, tmp_path, messages):
     with fsspec.open(f"{root}/out/p.csv", "w") as file:
         file.write("mine")
     for name in ("p-1.csv", "p-2.csv"):
-        predict(Doubles(), Tiny(eval_examples=2), "out/p.csv", default_root_dir=root)
+        predict(Doubles(), Tiny(eval_count=2), "out/p.csv", default_root_dir=root)
         assert read(f"{root}/out/{name}")[1:] == [["0", "0"], ["1", "2"]]
         assert messages[-1].endswith(f"Wrote the predictions to {root}/out/{name}")
     assert read(f"{root}/out/p.csv") == [["mine"]]
@@ -232,7 +232,7 @@ def test_input_rows_are_written_even_if_none_has_an_example():
 
 def test_a_prediction_with_no_input_row_is_not_dropped_silently():
     with pytest.raises(DataError, match="1 predicted rows"):
-        predict(Doubles(), WithRows(eval_examples=4))
+        predict(Doubles(), WithRows(eval_count=4))
 
 
 def test_a_missing_column_fails_before_the_first_batch():
@@ -250,7 +250,7 @@ def test_the_datamodule_of_an_earlier_call_adds_nothing_to_bare_loaders():
 @pytest.mark.parametrize("name", ["p.zip", "submission"])
 def test_ranked_impressions_give_the_leaderboards_zip(name):
     columns = {"impression": torch.tensor([7, 3]), "ranks": pa.array([[2, 1], [1]])}
-    predict(Returns(lambda batch: columns), Tiny(eval_examples=2), name)
+    predict(Returns(lambda batch: columns), Tiny(eval_count=2), name)
     assert zipfile.ZipFile(name).read("prediction.txt") == b"7 [2,1]\n3 [1]\n"
     assert written(columns)[1:] == [["0", "7", "[2,1]"], ["1", "3", "[1]"]]
 
@@ -322,7 +322,7 @@ def test_two_ranks_write_what_one_does():
 def on_two_ranks():
     two = {"devices": 2, "strategy": "ddp"}
     predict(Doubles(), Tiny(batch_size=3), "uneven.csv", **two)
-    predict(Doubles(), Tiny(eval_examples=1), "idle.csv", **two)
+    predict(Doubles(), Tiny(eval_count=1), "idle.csv", **two)
     predict(Doubles(), WithRows(), "rows.csv", **two)
 
     numbers = list(range(10, 15))

@@ -49,7 +49,7 @@ def test_a_stored_position_in_mid_epoch_is_accepted():
                 "shuffle": True,
                 "drop_last": False,
                 "seed": 0,
-                "eval_examples": 7,
+                "eval_count": 7,
                 "words": ["a", "b"],
                 "the training data's digest": "dfe2bf5385542530",
             },

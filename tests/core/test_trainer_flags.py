@@ -55,7 +55,7 @@ def test_the_batch_size_finder_stops_at_memory_or_at_the_data_and_training_start
                 raise RuntimeError("CUDA out of memory.")
             return super().training_step(batch)
 
-    model, data, trainer = Small(), Tiny(examples=100), quiet_trainer(max_epochs=2)
+    model, data, trainer = Small(), Tiny(count=100), quiet_trainer(max_epochs=2)
     assert Tuner(trainer).scale_batch_size(model, datamodule=data) == data.batch_size == found
     model.trained.clear()
     trainer.fit(model, data)

@@ -16,7 +16,7 @@ from datamodules import CriteoDataModule, DataError
 from datamodules.core.formats.numerals import Spans, read_hex, read_integers
 from datamodules.core.prepare import chunks
 from datamodules.core.sources.download import Download
-from datamodules.criteo import sources
+from datamodules.criteo import variants
 from tests.criteo.files import assert_same, everything, read_plainly, table, tsv, write_generated
 from tests.server import serve
 

@@ -5,8 +5,10 @@ from examples.new_corpus import FILES, write_fake
 
 def write_generated(folder, held_out=0):
     folder.mkdir(parents=True, exist_ok=True)
-    for seed, (split, name) in enumerate(FILES.items()):
-        write_fake(folder / name, *((0, 50) if split == "train" else (seed + 3 * held_out, 11)))
+    write_fake(folder)
+    for name in FILES[1:]:
+        sentences = (folder / name).read_text().split("\n\n")
+        (folder / name).write_text("\n\n".join(sentences[held_out : held_out + 11]))
     return {"root": folder}
 
 

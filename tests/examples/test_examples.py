@@ -1,10 +1,12 @@
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from datamodules import DataError
 from datamodules.cli import main
+from datamodules.extend import Download
 from examples import new_corpus
 from tests.examples.tagging import rows
 from tests.helpers import CHECKOUT, run_python
@@ -56,12 +58,15 @@ def test_the_new_corpus_is_short_and_works_on_the_command_line(capsys):
 
 def test_the_new_corpus_downloads_and_reads_conllu(tmp_path, monkeypatch):
     text = re.sub(r"(.*)\|", lambda row: row[1] + "\t_" * (9 - row[1].count("\t")), CONLLU)
-    with serve(dict.fromkeys(new_corpus.FILES.values(), text.encode())) as server:
-        monkeypatch.setattr(new_corpus, "URL", f"{server.url}/ok")
+    with serve(dict.fromkeys(new_corpus.FILES, text.encode())) as server:
+        downloads = [Download(name, (f"{server.url}/ok/{name}",)) for name in new_corpus.FILES]
+        monkeypatch.setitem(
+            new_corpus.VARIANTS, "ewt", replace(new_corpus.VARIANTS["ewt"], downloads=downloads)
+        )
         data = new_corpus.TaggingDataModule(cache_dir=tmp_path)
         (batch,) = data.val_dataloader()
     words, tags = data.vocabulary("words"), data.vocabulary("tags")
     found = [[(words[w], tags[t]) for w, t in zip(*row[1:], strict=True)] for row in sorted(rows(batch))]
     assert found == [[("it", "PRON"), ("'s", "AUX")], [("so", "ADV")]]
-    with pytest.raises(DataError, match=r"Could not read .*train"):
+    with pytest.raises(DataError, match="has no file to train on"):
         new_corpus.TaggingDataModule(root=tmp_path).prepare_data()

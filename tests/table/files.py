@@ -3,7 +3,7 @@
 import csv
 import io
 
-from datamodules.table.variants import write_table
+from datamodules.table.synthetic import write_table
 
 
 def write_generated(folder, held_out=0):

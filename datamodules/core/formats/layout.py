@@ -173,7 +173,9 @@ class PublishedColumns(Columns):
                 except DataError as error:
                     raise bad_line(file, header.line if header.cells else row.line, str(error)) from None
                 present = {name: place for name, place in places.items() if place < width}
-                return Header(header.cells, header.line, present, width, row.line)
+                line_above = rows[index - 1].line if index else 0
+                first_line = line_above + 1 if self.keep_blank_rows else row.line
+                return Header(header.cells, header.line, present, width, first_line)
         cause = f"no row has the {self.required} fields of a record. The file has no data."
         raise bad_line(file, rows[0].line, cause)
 

@@ -46,7 +46,8 @@ def require_text(file: RawFile, start: bytes) -> None:
     """Refuse binary data, given the first bytes of a file."""
     if b"\0" in start[:_SNIFFED_BYTES]:
         raise DataError(
-            f"{file} is not UTF-8 text: it holds zero bytes. It is binary, or in another encoding. {_ENCODING_HINT}"
+            f"{file} is not UTF-8 text: it holds zero bytes. It is binary, or in another encoding. "
+            f"{_ENCODING_HINT}"
         )
 
 

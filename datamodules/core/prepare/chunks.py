@@ -56,7 +56,9 @@ class Chunk:
 
 def cut_into_chunks(file: Any, scratch: Scratch, whole: bool = False) -> list[Chunk]:
     """Their parts go in a place that belongs to this version of this file."""
-    scratch = scratch.below(str(file), file.stamp(), PART_BYTES)
+    if not isinstance(file, RawFile):  # records in memory have no stamp to know their parts by
+        return [Chunk(file, Scratch(), PART_BYTES)]
+    scratch = scratch.below(str(file), file.stamp(), file.encoding, PART_BYTES)
     if whole or not file.size:
         return [Chunk(file, scratch, PART_BYTES)]
     # Even a small file is cut in a few, to keep several cores busy.

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from datamodules.core.prepare.chunks import grouped
 from datamodules.core.sampling.randomness import random_bits
 from datamodules.core.storage.ragged import Ragged
 
@@ -41,7 +42,9 @@ def seen_in(training: Iterable[np.ndarray], held_out: np.ndarray) -> np.ndarray:
     """For each digest of `held_out`, whether any block of `training` has it."""
     wanted = pa.array(held_out)
     found = [pa.array([], wanted.type)]
-    for block in map(pa.array, training):
+    # Each look-up hashes all of `wanted`, so it gets at least as many training digests.
+    for group in grouped(training, len, len(held_out)):
+        block = pa.array(np.concatenate(group))
         found.append(block.filter(pc.is_in(block, wanted)).unique())
     return np.asarray(pc.is_in(wanted, pa.concat_arrays(found)))
 

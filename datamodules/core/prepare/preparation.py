@@ -188,7 +188,7 @@ class Preparation:
         return self._find(split) is not None
 
     def prepare(self, splits: Iterable[str]) -> None:
-        """Open the stores of `splits`. Those that are missing are built in one go, so no file is read twice."""
+        """Open the stores of `splits`. Missing ones are built in one go, so no file is read twice."""
         missing = [split for split in splits if not self._find(split)]
         if missing:
             self._build(missing)

@@ -55,7 +55,7 @@ class PreparingSteps(ABC):
 
     @abstractmethod
     def fit_state(self, records: Any, writer: StoreWriter, step: Step) -> None:
-        """Learn from the training records: save vocabularies, and put what a model needs in `meta["sizes"]`."""
+        """Learn from training records: save vocabularies, and put what a model needs in `meta["sizes"]`."""
 
     @abstractmethod
     def encode_split(self, records: Any, fitted: Store, writer: StoreWriter, step: Step) -> None:

@@ -11,6 +11,8 @@ from datamodules.core.errors import DataError
 
 DIGEST = "vocabulary_digest"
 """Its key in `sizes`."""
+SPARE_KEY = "datamodules_fitted"
+"""Where a checkpoint keeps the fitted state if our loaders came through another DataModule."""
 
 
 @dataclass(frozen=True)
@@ -67,4 +69,4 @@ class _KeepFittedState(Callback):
         # The user's own DataModule keeps its place, and its options.
         name, state = next(iter(entries.items()))
         if name not in checkpoint:
-            checkpoint["datamodules_fitted"] = state
+            checkpoint[SPARE_KEY] = state

@@ -91,7 +91,7 @@ class RawFile:
         return [str(self.path.resolve()), caching.stamp(self.path)]
 
     def digest(self, cache: Path) -> str:
-        """Of the bytes at `path`, remembered for as long as the stamp stays. A URL's version stands for them."""
+        """Of the bytes at `path`, remembered while the stamp stays. A URL's version stands for them."""
         if not isinstance(self.path, Url):
             return caching.remember(cache, self.stamp(), self._read_digest)
         return digest_of(self.stamp()) if self.path.version else self._read_digest()

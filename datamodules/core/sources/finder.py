@@ -96,7 +96,8 @@ class Finder:
             found = self._published()
         else:
             raise DataError(
-                f"The {self.variant_name} variant reads your own files. Pass root or train (--data.train FILE)."
+                f"The {self.variant_name} variant reads your own files. "
+                "Pass root or train (--data.train FILE)."
             )
         held_out = [file for role, files in found.items() if role != "train" for file in files]
         for role in self.named:

@@ -1,4 +1,4 @@
-"""Records that a user passes in place of files: a DataFrame, an Arrow table, a `Dataset` or a list of dicts."""
+"""Records in place of files: a DataFrame, an Arrow table, a `Dataset` or a list of dicts."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence

@@ -84,7 +84,8 @@ class Published:
 
     def _download(self) -> list[Path]:
         downloads = [file for file in self.variant.downloads if file.split is None]
-        if not downloads and self.variant.fetch:
+        is_fetched = self.variant.is_fetched and self.variant.is_fetched(self.folder)
+        if self.variant.fetch and (is_fetched or not downloads):
             return self.variant.fetch(self.folder)
         try:
             return [download(file, self.folder) for file in downloads]

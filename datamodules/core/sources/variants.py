@@ -33,6 +33,8 @@ class Variant:
     downloads: Sequence[Download] = ()
     fetch: Callable[[Path], list[Path]] | None = None
     """Gets the files into a folder by other means, if there are no `downloads` or they fail."""
+    is_fetched: Callable[[Path], bool] | None = None
+    """Whether `fetch` has got the files before. The `downloads` are then not tried."""
     download_folder: str | None = None
     """Under the cache's `downloads`. Unset: the variant's name."""
     generate: Callable[[Path], object] | None = None

@@ -75,7 +75,7 @@ def stamp(path: Path) -> list[int]:
 
 
 def remember(cache: Path, question: Any, answer: Callable[[], str]) -> str:
-    """What `answer` gave the last time that `question`, a JSON value, was asked. Or else what it gives now."""
+    """What `answer` gave when `question`, a JSON value, was last asked. Or else what it gives now."""
     memo = cache / "digests" / digest_of(question)
     with suppress(OSError):
         if known := memo.read_text(errors="replace"):

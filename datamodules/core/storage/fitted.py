@@ -21,7 +21,12 @@ Saved = Mapping[str, Any]
 
 def vocabulary_digest(fitted: Store) -> str:
     """Equal for two fitted states only if every id means the same in both."""
-    return digest_of(fitted.group("vocabulary").digests())
+    return _digest_of_all(fitted.group("vocabulary").digests())
+
+
+def _digest_of_all(vocabularies: Mapping[str, str] | None) -> str:
+    """It starts with a letter, as YAML would read some hex strings as numbers."""
+    return f"v{digest_of(vocabularies)}"
 
 
 def pack(fitted: Store) -> dict[str, Any]:
@@ -81,7 +86,7 @@ class SavedState(NamedTuple):
 
     @property
     def vocabulary_digest(self) -> str:
-        return vocabulary_digest(self.fitted) if self.fitted else digest_of(self.vocabularies)
+        return vocabulary_digest(self.fitted) if self.fitted else _digest_of_all(self.vocabularies)
 
 
 def state_in(checkpoint: Saved, preferred_key: str) -> SavedState | None:
