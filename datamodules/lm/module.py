@@ -253,7 +253,7 @@ class LanguageModelDataModule(CorpusDataModule):
         return [main, *others] if others else main
 
     def predicted_documents(self, batch: LanguageModelBatch) -> Tensor | None:
-        """[B, T], the input's number for each target's document, or -1. None unless `predict` is named."""
+        """[B, T], each target's document in the input. -1 on context and padding. None without `predict`."""
         if self.predict is None or self.split_for("predict") != "predict":
             return None
         store = self.store("predict")
@@ -261,6 +261,7 @@ class LanguageModelDataModule(CorpusDataModule):
         if isinstance(gather, PerRank):
             gather = gather.gather_for(Shard())  # evaluation rows do not depend on the ranks
         stored = gather(batch.example_id.cpu().numpy(), 0).document.numpy()
+        stored[:, : self.context_length] = -1
         numbers = np.where(stored < 0, -1, store.array("input_row").take(stored))
         return torch.from_numpy(numbers).to(batch.targets.device)
 

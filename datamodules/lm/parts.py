@@ -45,7 +45,7 @@ class TokenisedFiles:
     eos: bool
     """Whether the end symbol follows each document."""
     drops_last_separator: bool
-    """Whole files get the end symbol between them. The one after the last is in its part, but has no place."""
+    """Whole files get the end symbol between them. That after the last is in its part, but has no place."""
 
     @property
     def size(self) -> int:

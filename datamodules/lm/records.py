@@ -77,7 +77,7 @@ class TextColumn:
         for start in range(0, len(checked), rows):
             try:
                 yield pa.array(checked[start : start + rows], pa.string())
-            except UnicodeError as error:
+            except UnicodeEncodeError as error:
                 raise DataError(f"{block.source} holds text that is not Unicode: {error.reason}.") from None
 
     def _look_closer(self, block: Records, row: int) -> str:
