@@ -9,16 +9,15 @@ import pyarrow.compute as pc
 
 from datamodules.core.errors import DataError
 from datamodules.core.formats.blocks import Count
-from datamodules.core.formats.chat import CONTEXT_ROLES, Conversation, read_conversations
-from datamodules.core.formats.layout import NamedColumns
+from datamodules.core.formats.chat import CONTEXT_ROLES, ChatColumns, Conversation, read_conversations
 from datamodules.dialog.dialogues import Dialogues
 
 
-def read_chat(source: Any, columns: NamedColumns, count: Count) -> Iterator[Dialogues]:
+def read_chat(source: Any, columns: ChatColumns, count: Count) -> Iterator[Dialogues]:
     for _, conversations in read_conversations(source, count, columns):
         try:
             dialogues = _as_dialogues(conversations, count)
-        except UnicodeError as error:
+        except UnicodeEncodeError as error:
             raise DataError(f"{source} holds text that is not Unicode: {error.reason}.") from None
         yield dialogues
 

@@ -24,6 +24,8 @@ def read_daily(
     lines = Lines.read(file)
     texts, lengths = lines.turns()
     unmarked = pc.index(pc.match_substring(lines.texts, END_OF_TURN), False).as_py()
+    if unmarked >= 0 and lines.texts[unmarked].as_py().startswith(('{"', "[{")):
+        raise lines.error(unmarked, "this is JSON. Give a file of chat records the ending .jsonl or .json.")
     if unmarked >= 0 and not to_predict:
         raise lines.error(unmarked, f"there is no {END_OF_TURN}, which should end each turn.")
     places = Ragged.ranges(np.zeros_like(lengths), lengths).values

@@ -18,7 +18,7 @@ from datamodules.core.errors import (
     require_names,
     require_share,
 )
-from datamodules.core.formats.layout import NamedColumns
+from datamodules.core.formats.chat import ChatColumns
 from datamodules.core.formats.reader import format_of, read_columns
 from datamodules.core.module import CorpusDataModule, Split, Stage
 from datamodules.core.options import Shapes, option
@@ -160,9 +160,9 @@ class DialogDataModule(CorpusDataModule):
     def _has_edge_file(self, split: str) -> bool:
         return split in (self.edge_files or {})
 
-    def _columns(self, split: str) -> NamedColumns:
+    def _columns(self, split: str) -> ChatColumns:
         delimiter = require_delimiter(self.delimiter)
-        return NamedColumns(delimiter=delimiter, quoted=self.quoted, keep_blank_rows=split == "predict")
+        return ChatColumns(delimiter=delimiter, quoted=self.quoted, keep_blank_rows=split == "predict")
 
     def read_split(self, sources: Sequence[Any], step: Step) -> SplitBlocks:
         return reading.read_split(sources, self._columns(step.split), step)
@@ -268,10 +268,16 @@ class DialogDataModule(CorpusDataModule):
     # Reporting
 
     def report_of(self, split: str, store: Store) -> dict[str, int]:
-        examples = self._chosen(store)
-        counts = examples.count_cut(self.layout == "flat", self._context_length, self.response_length)
-        counts["examples left out by min_turns or reply_speakers"] = examples.left_out
-        return store.meta["report"] | {f"{split} {what}": count for what, count in counts.items()}
+        limits = (self.layout == "flat", self._context_length, self.response_length)
+        choice = (self.min_turns, self.max_turns, self.reply_speakers)
+
+        def count() -> dict[str, int]:
+            examples = self._chosen(store)
+            left_out = {"examples left out by min_turns or reply_speakers": examples.left_out}
+            return left_out | examples.count_cut(*limits)
+
+        counts = self.cached(f"counts of {store.digest} {limits} {choice}", count)
+        return store.meta["report"] | {f"{split} {what}": number for what, number in counts.items()}
 
     def statistics(self, batch: Any) -> Statistics:
         gathers = {split: self._gather(store, split) for split, store in self.stores_at_hand().items()}

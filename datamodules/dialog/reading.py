@@ -8,7 +8,7 @@ import numpy as np
 
 from datamodules.core.errors import DataError
 from datamodules.core.formats.blocks import Count
-from datamodules.core.formats.layout import NamedColumns
+from datamodules.core.formats.chat import ChatColumns
 from datamodules.core.formats.reader import format_of
 from datamodules.core.prepare.steps import Step
 from datamodules.core.threads import cores, map_ahead
@@ -28,7 +28,7 @@ class _Group(NamedTuple):
     companions: dict[str, Any]
 
 
-def read_split(sources: Sequence[Any], columns: NamedColumns, step: Step) -> SplitBlocks:
+def read_split(sources: Sequence[Any], columns: ChatColumns, step: Step) -> SplitBlocks:
     blocks = [block for group in _grouped(sources) for block in _read_blocks(group, columns, step)]
     return SplitBlocks(blocks, origin=step.split)
 
@@ -59,7 +59,7 @@ def _companion_name(file: Any, role: str) -> str | None:
     return other_start + file.plain_name[match.end() :] if match else None
 
 
-def _read_blocks(group: _Group, columns: NamedColumns, step: Step) -> list[Block]:
+def _read_blocks(group: _Group, columns: ChatColumns, step: Step) -> list[Block]:
     tokenizer = step.tokenizer
     to_predict = step.split == "predict"
 
@@ -82,7 +82,7 @@ def _read_blocks(group: _Group, columns: NamedColumns, step: Step) -> list[Block
 
 
 def _read_dialogues(
-    group: _Group, columns: NamedColumns, count: Count, to_predict: bool
+    group: _Group, columns: ChatColumns, count: Count, to_predict: bool
 ) -> Iterator[Dialogues]:
     source = group.source
     if format_of(source) != "text":

@@ -35,6 +35,10 @@ def _fetch_archive(splits_folder: Path) -> list[Path]:
     return [download(ARCHIVE, splits_folder.with_name("archive"))]
 
 
+def _has_archive(splits_folder: Path) -> bool:
+    return (splits_folder.with_name("archive") / ARCHIVE.name).exists()
+
+
 _OWN_FILES = Variant(
     names=[
         FileNames(
@@ -57,6 +61,7 @@ VARIANTS = {
             for name, checksum in _ZIP_CHECKSUMS.items()
         ],
         fetch=_fetch_archive,
+        is_fetched=_has_archive,
         download_folder="dailydialog/splits",
     ),
     "dialog": _OWN_FILES,

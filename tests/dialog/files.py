@@ -31,10 +31,17 @@ def write_parallel(root, split, dialogues):
     return save(root / f"src-{split}.txt", (" __eou__ ".join(context) for context, _ in examples))
 
 
-def write_chat(root, split, dialogues):
+def chat(*turns):
     roles = "user", "assistant"
-    chats = ([{"role": roles[n % 2], "content": turn} for n, turn in enumerate(turns)] for turns in dialogues)
-    return save(root / f"{split}.jsonl", (json.dumps({"messages": messages}) for messages in chats))
+    return {"messages": [{"role": roles[n % 2], "content": turn} for n, turn in enumerate(turns)]}
+
+
+def save_records(path, records):
+    return save(path, map(json.dumps, records))
+
+
+def write_chat(root, split, dialogues):
+    return save_records(root / f"{split}.jsonl", [chat(*turns) for turns in dialogues])
 
 
 WRITERS = [write_daily, write_parallel, write_chat]

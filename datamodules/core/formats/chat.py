@@ -3,13 +3,15 @@
 import json
 import math
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from datamodules.core.errors import DataError
 from datamodules.core.formats.blocks import Count, Records
-from datamodules.core.formats.layout import NamedColumns
-from datamodules.core.formats.reader import EVERY_COLUMN, format_of, read_records
+from datamodules.core.formats.layout import Header, NamedColumns, Row, places_of
+from datamodules.core.formats.reader import format_of, read_records
 
 CONTEXT_ROLES = frozenset({"system", "developer", "tool", "function", "ipython"})
 """Their messages instruct or inform the model. Nobody in the conversation says them."""
@@ -40,12 +42,34 @@ class _BadRecord(Exception):
     """Its text is the cause."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class ChatColumns(NamedColumns):
+    """For delimited files and sheets, whose header is the row that names a form's first column."""
+
+    def merit(self, rows: Sequence[Row], separator: str) -> tuple[int, ...]:
+        return NamedColumns.merit(self._requiring(_form_column(rows) or "messages"), rows, separator)
+
+    def find_header(self, file: object, rows: Sequence[Row]) -> Header:
+        name = _form_column(rows)
+        if name is None:
+            raise DataError(f"{file} has none of the columns of chat records: {', '.join(_FORM_KEYS)}.")
+        header = NamedColumns.find_header(self._requiring(name), file, rows)
+        return header._replace(places=self.places(header.names, file))
+
+    def _requiring(self, name: str) -> NamedColumns:
+        return replace(self, required=[name, *self.required])
+
+
+def _form_column(rows: Sequence[Row]) -> str | None:
+    return next((key for row in rows for key in _FORM_KEYS if places_of(key, row.cells)), None)
+
+
 def read_conversations(
-    source: Any, count: Count, columns: NamedColumns = EVERY_COLUMN
+    source: Any, count: Count, columns: ChatColumns | None = None
 ) -> Iterator[tuple[Records, list[Conversation]]]:
     """Blocks of records, each with their conversations."""
     kind = format_of(source)
-    for block in read_records(source, columns, count):
+    for block in read_records(source, columns or ChatColumns(), count):
         conversations = []
         for row, record in enumerate(block.records):
             if kind in ("delimited", "text", "spreadsheet"):
@@ -61,11 +85,7 @@ def read_conversations(
 
 def _from_cells(row: Mapping[str, str]) -> dict[str, Any]:
     """An empty cell is a missing value, except that a prompt may be empty. A header may have capitals."""
-    cells = {name.lower(): cell for name, cell in row.items()}
-    record = {name: cell for name, cell in cells.items() if cell.strip()}
-    if any(key in cells for key in _FORM_KEYS):
-        record.setdefault("prompt", "")
-    return record
+    return {"prompt": ""} | {name.lower(): cell for name, cell in row.items() if cell.strip()}
 
 
 def _from_python(value: Any) -> Any:
