@@ -18,7 +18,6 @@ from datamodules import (
     TableDataModule,
 )
 from datamodules.cli import main
-from datamodules.core.storage.store import digest_of
 from models.classifier import Classifier
 from models.dialog import HRED
 from models.dlrm import DLRM
@@ -165,7 +164,7 @@ def test_a_checkpoint_needs_no_glove_file():
 @each_task
 def test_weights_of_another_vocabulary_are_refused(kind):
     data = data_for(kind)
-    digest = digest_of(data.state_dict()["vocabularies"])
+    digest = data.sizes["vocabulary_digest"]
     weights = train_and_save(build(kind, with_digest(data, digest)), data)["state_dict"]
 
     other = build(kind, with_digest(data, "other"))
@@ -195,8 +194,8 @@ def test_a_model_inside_a_users_module_is_checked_too():
 def test_a_checkpoint_with_no_digest_is_known_by_its_datamodules_state(kind):
     data = data_for(kind)
     sizes = with_digest(data, None)
-    checkpoint = train_and_save(build(kind, sizes), data)
-    digest = digest_of(checkpoint[type(data).__name__]["vocabularies"])
+    train_and_save(build(kind, sizes), data)
+    digest = data.sizes["vocabulary_digest"]
 
     restored = kind.load_from_checkpoint("model.ckpt", sizes=sizes)
     assert restored.hparams["sizes"]["vocabulary_digest"] == digest
@@ -206,15 +205,12 @@ def test_a_checkpoint_with_no_digest_is_known_by_its_datamodules_state(kind):
         kind.load_from_checkpoint("model.ckpt", sizes=with_digest(data, "other"))
 
 
-class DigestLikeANumber(TableDataModule):
-    @property
-    def sizes(self):
-        return super().sizes | {"vocabulary_digest": "123e456789012345"}
-
-
-def test_a_digest_that_looks_like_a_number_survives_the_cli():
-    flags = [f"--data={__name__}.DigestLikeANumber", "--data.variant=synthetic", "--trainer.accelerator=cpu"]
-    main(["fit", *flags, "--model=models.classifier.Classifier", "--trainer.max_steps=1"])
-    (path,) = Path().glob("lightning_logs/*/checkpoints/*.ckpt")
-    assert torch.load(path)["hyper_parameters"]["sizes"]["vocabulary_digest"] == "123e456789012345"
-    assert Classifier.load_from_checkpoint(path).hparams["sizes"]["vocabulary_digest"] == "123e456789012345"
+def test_class_names_that_look_like_numbers_survive_the_cli():
+    classes = ["007", "1.10", "1e3", "no", "null1"]
+    Path("a.csv").write_text("text,label\n" + "".join(f"w{n},{classes[n % 5]}\n" for n in range(50)))
+    main(["fit", "--data=table", "--data.train=a.csv", "--trainer.max_epochs=1", "--trainer.accelerator=cpu"])
+    path = next(Path().rglob("*.ckpt"))
+    main(["predict", f"--ckpt_path={path}", "--data.predict=a.csv", "--trainer.accelerator=cpu"])
+    assert sorted(torch.load(path, weights_only=True)["hyper_parameters"]["sizes"]["classes"]) == classes
+    header = next(Path().rglob("prediction*.csv")).read_text().splitlines()[0]
+    assert all(name in header for name in classes)

@@ -47,7 +47,8 @@ class _Format1Store:
             now["fields"] = sorted({*options["fields"], "category"})
             now["histories"] = sorted(set(options["histories"]))
         elif self.corpus == "table":
-            now["text"] = [options["text"]] if isinstance(options["text"], str) else options["text"]
+            text = options["text"] or "text"
+            now["text"] = [text] if isinstance(text, str) else text
             now["transform"] = options["transform"] and self.options["transform"]
         elif self.corpus == "dialog":
             del now["edges"]  # the key lists the edge files under this name

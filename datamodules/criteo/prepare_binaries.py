@@ -63,7 +63,7 @@ def fit(log: BinaryLog, max_cardinality: int | None, writer: StoreWriter, step: 
 
 def _exported_vocabulary(place: Path) -> Store | None:
     path = place.parent / VOCABULARY_FILE
-    saved = state_in(read_checkpoint(path), "fitted") if path.exists() else None
+    saved = state_in(read_checkpoint(path)) if path.exists() else None
     return saved.fitted if saved else None
 
 

@@ -10,9 +10,8 @@ from typing import Any
 from lightning.pytorch import LightningModule
 
 from datamodules import DataError
-from datamodules.core.storage.store import digest_of
-
-_DIGEST = "vocabulary_digest"
+from datamodules.core.runtime.vocabulary_check import DIGEST
+from datamodules.core.storage.fitted import state_in
 
 
 def record_in_state_dict(
@@ -21,14 +20,14 @@ def record_in_state_dict(
     """A hook that runs after `state_dict`."""
     digest = _digest_in(model.hparams)
     if digest is not None:
-        metadata[_DIGEST] = digest
+        metadata[DIGEST] = digest
 
 
 def check_state_dict(
     model: LightningModule, state_dict: Any, prefix: str, metadata: dict[str, Any], *_: Any
 ) -> None:
     """A hook that runs before `load_state_dict` changes any weight."""
-    _require_same(trained_with=metadata.get(_DIGEST), built_for=_digest_in(model.hparams))
+    _require_same(trained_with=metadata.get(DIGEST), built_for=_digest_in(model.hparams))
 
 
 def check_checkpoint(model: LightningModule, checkpoint: Mapping[str, Any]) -> None:
@@ -37,23 +36,22 @@ def check_checkpoint(model: LightningModule, checkpoint: Mapping[str, Any]) -> N
     built_for = _digest_in(model.hparams)
     _require_same(trained_with=trained_with, built_for=built_for)
     if built_for is None and trained_with is not None and "sizes" in model.hparams:
-        model.hparams["sizes"] = {**model.hparams["sizes"], _DIGEST: trained_with}
+        model.hparams["sizes"] = {**model.hparams["sizes"], DIGEST: trained_with}
 
 
 def _digest_in(hyperparameters: Mapping[str, Any]) -> str | None:
-    """None also for a number, which is what Lightning's parser makes of a digest such as `123e45`."""
-    digest = hyperparameters.get("sizes", {}).get(_DIGEST)
-    return digest if isinstance(digest, str) else None
+    return hyperparameters.get("sizes", {}).get(DIGEST)
 
 
 def _digest_of_checkpoint(checkpoint: Mapping[str, Any]) -> str | None:
     """The hyperparameters come last, as `load_from_checkpoint(path, sizes=...)` overwrites them."""
     metadata = getattr(checkpoint.get("state_dict"), "_metadata", {})
-    if digest := metadata.get("", {}).get(_DIGEST):
+    digest = metadata.get("", {}).get(DIGEST)
+    if digest:
         return digest
-    for state in checkpoint.values():  # the DataModule's state is under its class's name
-        if isinstance(state, dict) and "vocabularies" in state:
-            return digest_of(state["vocabularies"])
+    saved = state_in(checkpoint)
+    if saved:
+        return saved.vocabulary_digest
     return _digest_in(checkpoint.get("hyper_parameters", {}))
 
 

@@ -20,7 +20,7 @@ def cache(tmp_path, capsys):
 
 
 def test_stores_are_listed_with_their_sizes_and_removed_by_name(cache, tmp_path):
-    large, small = (Tiny(count=count, cache_dir=tmp_path).store.folder for count in (250_000, 5))
+    large, small = (Tiny(count=count, cache_dir=tmp_path).store("train").folder for count in (250_000, 5))
     assert re.search(rf"2\.0 MB .* {large.name}\n", cache())
     assert cache("--remove", large.name) == f"Removed {large.name} (2.0 MB)\n"
     assert (large.exists(), small.exists()) == (False, True)
@@ -38,7 +38,7 @@ def test_raw_files_survive_wherever_they_lie_in_the_cache(cache, tmp_path):
         "downloads/x/a.csv",
     ]
     own = [save(tmp_path / place, lines) for place in places]
-    store = TableDataModule(train=own[0], cache_dir=tmp_path).store.folder
+    store = TableDataModule(train=own[0], cache_dir=tmp_path).store("train").folder
     own.append(save(store / "a.csv", lines))
     (tmp_path / "work" / "link.scratch").symlink_to(own[1].parent)
     leftover = save(scratch_folder(tmp_path, "criteo") / "part.bin", lines)

@@ -6,7 +6,7 @@ import pytest
 
 from datamodules import CriteoDataModule, DataError, LanguageModelDataModule, MindDataModule, TableDataModule
 from datamodules.cli import main
-from datamodules.core.describe import statistics as figures
+from datamodules.core.prepare import overlap
 from datamodules.core.storage.ragged import Ragged
 from tests.contract.corpora import CASES
 from tests.dialog import files as dialog
@@ -55,9 +55,9 @@ def test_a_texts_overlap_and_padding_by_hand(tmp_path):
 
 def test_dialogue_figures_by_hand(tmp_path):
     text = dialog.module(
-        tmp_path, val=[*dialog.VAL, dialog.TRAIN[1]], response_length=8, max_turns=2
+        tmp_path, val=[*dialog.VAL, dialog.TRAIN[1]], response_length=8, max_turns=2, keep_overlap=True
     ).describe()
-    assert row(text, "overlap: dialogues also in training, before removal") == ["50.00%"]
+    assert row(text, "overlap: examples also in training") == ["33.33%"]
     assert (row(text, "responses cut")[0], row(text, "contexts cut to max_turns")[0]) == ("20.00%", "20.00%")
     assert row(text, "dialogues") == ["2", "2"]
 
@@ -80,12 +80,10 @@ def test_click_figures_equal_those_of_the_batches():
 def test_digests_do_not_depend_on_the_blocks(monkeypatch):
     lists = [[1, 2], [], [2, 1], [1, 2, 0], [5] * 9, [1, 2], []]
     rows = Ragged.from_lengths(np.concatenate(lists).astype(np.uint16), np.array(list(map(len, lists))))
-    (whole,) = figures.row_digests(rows)
+    whole = overlap.row_digests(rows)
     assert [whole.tolist().index(digest) for digest in whole.tolist()] == list(map(lists.index, lists))
-    monkeypatch.setattr(figures, "VALUES_AT_ONCE", 3)
-    assert np.concatenate(list(figures.row_digests(rows))).tolist() == whole.tolist()
-    monkeypatch.setattr(figures, "MOST_VALUES", 8)
-    assert np.concatenate(list(figures.row_digests(rows))).tolist() == whole[:4].tolist()
+    monkeypatch.setattr(overlap, "VALUES_AT_ONCE", 3)
+    assert overlap.row_digests(rows).tolist() == whole.tolist()
 
 
 def test_a_plot_that_cannot_be_written_is_named():

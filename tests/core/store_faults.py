@@ -64,7 +64,10 @@ if FAULT == "kill":
         os.waitpid(start(batches), 0)
 elif FAULT == "crowd":
     finish = StoreWriter.finish
-    StoreWriter.finish = lambda *args: (print("built\n", end="", flush=True), finish(*args))
+    StoreWriter.finish = lambda writer, key: (
+        key and print("built\n", end="", flush=True),
+        finish(writer, key),
+    )
     for pid in [start(batches) for _ in range(4)]:
         os.waitpid(pid, 0)
 elif FAULT == "full":

@@ -167,7 +167,7 @@ def test_estimated_stepping_batches_keeps_the_position_and_the_checks(hook, chec
         ({"batch_size": 6}, "batch_size x devices was 4 and is now 6"),
         ({"shuffle": False}, "shuffle was True and is now False"),
         ({"drop_last": True}, "drop_last was False and is now True"),
-        ({"examples": 19}, "examples was 18 and is now 19"),
+        ({"count": 19}, "examples was 18 and is now 19"),
     ],
 )
 def test_another_plan_is_refused_in_mid_epoch(change, message, checkpoints):
@@ -182,11 +182,11 @@ def test_a_new_batch_size_is_fine_at_the_end_of_an_epoch(limit, checkpoints):
 
 
 @pytest.mark.parametrize("command", ["fit", "validate", "test", "predict"])
-def test_a_checkpoint_never_meets_another_vocabulary(command, checkpoints):
-    with pytest.raises(DataError, match="another vocabulary"):
-        getattr(quiet_trainer(max_epochs=3), command)(
-            Probe(), Tiny(words=["b", "a"]), ckpt_path=checkpoints[5]
-        )
+def test_a_checkpoint_brings_its_own_vocabulary(command, checkpoints):
+    data = Tiny(words=["b", "a"])
+    assert data.vocabulary("words") == ["b", "a"]
+    getattr(quiet_trainer(max_epochs=3), command)(Probe(), datamodule=data, ckpt_path=checkpoints[5])
+    assert data.vocabulary("words") == ["a", "b"]
 
 
 def test_without_the_callback_dropout_differs(checkpoints):

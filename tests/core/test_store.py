@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from datamodules import DataError, MindDataModule
-from datamodules.core.storage.cache import Recipe, open_or_build
+from datamodules.core.storage.cache import build_store
 from datamodules.core.storage.ragged import Ragged
-from tests.helpers import digest, run_python
+from tests.helpers import Tiny, digest, run_python
 from tests.mind.files import write_generated
 
 FAULTS = Path(__file__).with_name("store_faults.py")
@@ -33,7 +33,7 @@ def root(tmp_path):
 
 
 def test_arrays_written_in_blocks_read_back_whole(tmp_path):
-    def build(writer, scratch):
+    def build(writer):
         for block in ([[1, 2]], np.empty((0, 2), int), [[3, 4], [5, 6]]):
             writer.append("table", np.array(block))
         writer.append_ragged("rows", Ragged.from_lengths(np.array([1, 2, 3]), np.array([2, 0, 1])))
@@ -41,7 +41,7 @@ def test_arrays_written_in_blocks_read_back_whole(tmp_path):
         writer.append_strings("names", ["", "é\n"])
         writer.append_strings("none", [])
 
-    store = open_or_build(Recipe("x", {}, [], build), tmp_path)
+    store = build_store(tmp_path, "x", {}, build)
     assert store.array("table").tolist() == [[1, 2], [3, 4], [5, 6]]
     assert [store.ragged("rows")[row].tolist() for row in range(4)] == [[1, 2], [], [3], [4]]
     assert (store.strings("names"), store.strings("none")) == (["", "é\n"], [])
@@ -57,7 +57,7 @@ def test_a_kill_at_any_point_ends_in_a_right_store(root, tmp_path):
 def test_four_processes_at_once_build_one_store(root, tmp_path):
     results, output = outcomes("crowd", root, tmp_path / "cache")
     assert results == [batches(root, tmp_path / "clean")] * 4
-    assert output.count("built\n") == 1
+    assert output.count("built\n") == len(list(tmp_path.glob("cache/stores/*"))) > 0
 
 
 def test_a_full_disk_is_a_clear_error_and_leaves_nothing(root, tmp_path):
@@ -80,7 +80,7 @@ def test_a_read_only_root_and_cache(complete):
     assert result == expected if complete else "writable folder" in result
 
 
-@pytest.mark.parametrize("victim", ["train.click.bin", "manifest.json"])
+@pytest.mark.parametrize("victim", ["click.bin", "manifest.json"])
 @pytest.mark.parametrize("damage", [Path.unlink, lambda path: os.truncate(path, 10)], ids=["missing", "cut"])
 def test_a_damaged_store_is_built_again(root, tmp_path, victim, damage):
     expected = batches(root, tmp_path)
@@ -98,9 +98,15 @@ def test_an_edit_that_keeps_the_size_and_the_time_is_noticed(root, tmp_path):
 
 
 def test_an_edit_during_preparation_is_refused(tmp_path):
-    (raw := tmp_path / "raw").write_text("one")
+    class Editing(Tiny):
+        def read_split(self, sources, step):
+            sources[0].path.write_text("other")
+            return super().read_split(sources, step)
+
+    for name in ("train", "val"):
+        (tmp_path / name).write_text("one")
     with pytest.raises(DataError, match="changed while"):
-        open_or_build(Recipe("x", {}, [raw], lambda *_: raw.write_text("other")), tmp_path)
+        Editing(train="train", val="val").prepare_data()
 
 
 def test_a_warm_store_opens_no_raw_file_and_root_is_never_written(root, tmp_path, monkeypatch):
@@ -115,14 +121,14 @@ def test_a_warm_store_opens_no_raw_file_and_root_is_never_written(root, tmp_path
 
 def test_a_copy_of_the_files_finds_the_same_store(root, tmp_path):
     copy = shutil.copytree(root, tmp_path / "copy")
-    assert MindDataModule(root=copy).store.folder == MindDataModule(root=root).store.folder
+    assert MindDataModule(root=copy).store("train").folder == MindDataModule(root=root).store("train").folder
 
 
 def test_a_store_of_a_later_format_is_refused_and_left_alone(root, tmp_path):
     batches(root, tmp_path)
     path = next(tmp_path.glob("stores/*/manifest.json"))
     manifest = json.loads(path.read_text())
-    assert manifest["format"] == 1
+    assert manifest["format"] == 2
     path.write_text(json.dumps(manifest | {"format": 99}))
     with pytest.raises(DataError, match="store format 99"):
         batches(root, tmp_path)

@@ -5,18 +5,21 @@ import pytest
 
 from datamodules import DataError
 from datamodules.core.text.huggingface import HuggingFaceTokenizer, load_pretrained
-from datamodules.core.text.tokenizers import make_tokenizer
+from datamodules.core.text.splitters import WordTokenizer
 
 
-def encode(tokenizer, texts):
-    rows = tokenizer.encode(tokenizer.split(pa.array(texts, pa.string())))
+def encode(tokenizer, texts, vocabulary=None):
+    rows = tokenizer.encode(tokenizer.split(pa.array(texts, pa.string())), vocabulary)
     return [rows[row].tolist() for row in range(len(rows))]
 
 
 def fitted(*blocks, min_count=1):
-    tokenizer = make_tokenizer("word", min_count)
-    tokenizer.fit(tokenizer.split(pa.array(block)) for block in blocks)
-    return tokenizer
+    words = WordTokenizer()
+    return words.fit((words.split(pa.array(block)).counts() for block in blocks), min_count)
+
+
+def from_folder(folder, add_special_tokens=True):
+    return HuggingFaceTokenizer(load_pretrained("AutoTokenizer", str(folder)), add_special_tokens)
 
 
 @pytest.mark.parametrize(
@@ -32,23 +35,25 @@ def fitted(*blocks, min_count=1):
     ],
 )
 def test_words_in_any_script(text, words):
-    tokenizer = fitted([text])
-    assert [tokenizer.symbols[number].as_py() for number in encode(tokenizer, [text])[0]] == words.split()
+    vocabulary = fitted([text])
+    (ids,) = encode(WordTokenizer(), [text], vocabulary)
+    assert [vocabulary.symbols[number].as_py() for number in ids] == words.split()
 
 
 def test_ids_go_by_count_then_text_whatever_the_blocks():
     for blocks in ([["c b a b", "c d b"]], [["c d b"], ["c b a b"]]):
         assert fitted(*blocks).symbols.to_pylist() == ["<pad>", "<unk>", "b", "c", "a", "d"]
-    assert encode(fitted(["c b a b c"], min_count=2), ["a b", "", "new c"]) == [[1, 2], [], [1, 3]]
+    vocabulary = fitted(["c b a b c"], min_count=2)
+    assert encode(WordTokenizer(), ["a b", "", "new c"], vocabulary) == [[1, 2], [], [1, 3]]
 
 
 def test_ids_past_65535_do_not_wrap():
-    tokenizer = fitted([f"w{number:05}" for number in range(70_000)])
-    assert encode(tokenizer, ["w69999"]) == [[70_001]]
+    vocabulary = fitted([f"w{number:05}" for number in range(70_000)])
+    assert encode(WordTokenizer(), ["w69999"], vocabulary) == [[70_001]]
 
 
 def test_a_hugging_face_tokenizer_gives_subwords_and_special_tokens(bert):
-    assert encode(make_tokenizer(bert), ["Golf winners", "zzz"]) == [[2, 5, 6, 7, 3], [2, 1, 3]]
+    assert encode(from_folder(bert), ["Golf winners", "zzz"]) == [[2, 5, 6, 7, 3], [2, 1, 3]]
 
 
 def awkward_texts():
@@ -79,7 +84,7 @@ def test_tokenising_each_word_once_gives_the_ids_of_transformers(bert, tmp_path,
     theirs = load_pretrained("AutoTokenizer", bert)
     theirs.add_tokens(added)
     theirs.save_pretrained(tmp_path)
-    ours, texts = HuggingFaceTokenizer(str(tmp_path), special), awkward_texts()
+    ours, texts = from_folder(tmp_path, special), awkward_texts()
     assert (ours.wordwise is not None) == wordwise
     for some in (texts, [""], ["\u200b"]):
         assert encode(ours, some) == theirs(some, add_special_tokens=special)["input_ids"]
@@ -88,15 +93,15 @@ def test_tokenising_each_word_once_gives_the_ids_of_transformers(bert, tmp_path,
 
 @pytest.mark.parametrize("side", ["left", "right"])
 def test_single_texts_are_cut_as_by_transformers(bert, side):
-    ours, texts = HuggingFaceTokenizer(bert), awkward_texts()
-    ours.tokenizer.truncation_side = side
-    expected = ours.tokenizer(texts, truncation=True, max_length=5)["input_ids"]
-    ((rows, types, cut),) = ours.truncated([pa.array(texts)], 5)
+    ours, texts = from_folder(bert), awkward_texts()
+    ours.pretrained.truncation_side = side
+    expected = ours.pretrained(texts, truncation=True, max_length=5)["input_ids"]
+    ((rows, types, cut),) = ours.truncated([pa.array(texts)], [], ours.fixed_vocabulary, 5)
     assert [rows[row].tolist() for row in range(len(rows))] == expected
     assert types is None
-    assert cut == sum(len(row) > 5 for row in ours.tokenizer(texts)["input_ids"]) > 0
+    assert cut == sum(len(row) > 5 for row in ours.pretrained(texts)["input_ids"]) > 0
 
 
 def test_a_folder_without_a_tokenizer_is_a_clear_error(tmp_path):
     with pytest.raises(DataError, match="cannot load"):
-        make_tokenizer(str(tmp_path))
+        from_folder(tmp_path)

@@ -112,7 +112,7 @@ def test_subset_columns_and_drop_last_reuse_the_store(tmp_path):
         "cardinalities": [whole.sizes["cardinalities"][n] for n in (8, 0)],
     }
     assert [len(batch.label) for batch in replace(data, drop_last=True).train_dataloader()] == [4, 4, 4]
-    assert data.store.folder == whole.store.folder
+    assert data.store("train").folder == whole.store("train").folder
 
 
 def test_tables_go_largest_first_to_the_lightest_rank():

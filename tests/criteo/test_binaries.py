@@ -55,7 +55,7 @@ def test_the_split_layout_is_read_in_place(tmp_path, widths):
     data = CriteoDataModule(root=write_split(tmp_path / "b", widths), batch_size=8)
     assert_same(everything(data), [LABELS, logged(COUNTS), IDS], 1e-3)
     assert data.sizes["cardinalities"] == SIZES
-    assert sum(path.stat().st_size for path in data.store.folder.glob("*.bin")) < 400
+    assert sum(path.stat().st_size for path in data.store("train").folder.glob("*.bin")) < 400
     chosen = replace(data, columns=["C5", "I2"], max_cardinality=100)
     assert_same(everything(chosen), [LABELS, logged(COUNTS)[:, [1]], 1 + (IDS[:, [4]] - 1) % 99], 1e-3)
 

@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import json
 import tarfile
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -16,7 +17,7 @@ from datamodules import CriteoDataModule, DataError
 from datamodules.core.formats.numerals import Spans, read_hex, read_integers
 from datamodules.core.prepare import chunks
 from datamodules.core.sources.download import Download
-from datamodules.criteo import variants
+from datamodules.criteo.variants import VARIANTS
 from tests.criteo.files import assert_same, everything, read_plainly, table, tsv, write_generated
 from tests.server import serve
 
@@ -118,7 +119,7 @@ def test_kaggle_is_downloaded(rows, tmp_path, monkeypatch):
     content = tar(tmp_path / "clean", "dac.tar.gz").read_bytes()
     with serve({"dac.tar.gz": content}) as server:
         source = Download("dac.tar.gz", (f"{server.url}/good/dac.tar.gz",), len(content))
-        monkeypatch.setitem(sources.ARCHIVES, "kaggle", source)
+        monkeypatch.setitem(VARIANTS, "kaggle", replace(VARIANTS["kaggle"], downloads=[source]))
         assert_same(read(None), read_plainly(rows, 60))
 
 
@@ -138,9 +139,9 @@ def test_terabyte_days_are_listed_downloaded_and_read_from_that_layout(rows, mon
             )
         files[f"api/datasets/criteo/CriteoClickLogs/tree/main/data/{day}"] = json.dumps(listing).encode()
     with serve(files) as server:
-        monkeypatch.setattr(sources, "HUB", f"{server.url}/good")
+        monkeypatch.setenv("HF_ENDPOINT", f"{server.url}/good")
         assert_same(read(None, variant="terabyte", days=[0, 23]), read_plainly(rows, 50))
-        with pytest.raises(DataError, match="Could not list day 1"):
+        with pytest.raises(DataError, match="Could not list data/day=2015-02-16"):
             read(None, variant="terabyte", days=[0, 1])
     assert_same(read("cache/downloads/criteo", variant="terabyte", days=[0, 23]), read_plainly(rows, 50))
 

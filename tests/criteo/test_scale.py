@@ -6,7 +6,7 @@ import torch
 
 from datamodules import CriteoDataModule, DataError
 from datamodules.core.prepare import chunks, jobs
-from datamodules.criteo import parts
+from datamodules.criteo import logs
 from datamodules.criteo.schema import CATEGORICAL, DENSE
 from datamodules.criteo.synthetic import write_log
 from models.dlrm import DLRM
@@ -28,9 +28,10 @@ def test_dask_writes_the_same_bytes_and_reports_bad_input_and_dead_workers(days)
     Path("bad.txt").write_text((days / "day_0").read_text() + "1\t2\n")
     output = run_python(Path(__file__).with_name("on_dask.py"), days)
     local, dask = (
-        {p.name: p.read_bytes() for p in Path(name).glob("stores/*/*")} for name in ("local", "dask")
+        {p.relative_to(name): p.read_bytes() for p in Path(name).glob("stores/*/*")}
+        for name in ("local", "dask")
     )
-    assert len(local["train.ids.bin"]) == 600 * 26 * 4
+    assert next(Path("local").glob("stores/*-train-*/ids.bin")).stat().st_size == 600 * 26 * 4
     assert local == dask
     assert "busy workers: 2" in output
     assert "bad.txt, line 601: the row has 2 fields" in output
@@ -46,7 +47,7 @@ def test_a_scheduler_that_does_not_answer(days, monkeypatch):
 @pytest.mark.parametrize("cause", ["a failed job", "a cut file that is then mended"])
 def test_finished_parts_outlive_a_failure(days, tmp_path, monkeypatch, cause):
     monkeypatch.setattr(chunks, "PART_BYTES", 10_000)
-    parsed, parse, whole = [], parts.parse_rows, (days / "day_1.gz").read_bytes()
+    parsed, parse, whole = [], logs.parse_rows, (days / "day_1.gz").read_bytes()
 
     def counting(rows):
         if broken and cause == "a failed job" and rows.file.name == "day_1.gz":
@@ -57,7 +58,7 @@ def test_finished_parts_outlive_a_failure(days, tmp_path, monkeypatch, cause):
     def prepared():
         return everything(CriteoDataModule(variant="terabyte", days=[0, 1], root=days, cache_dir=tmp_path))
 
-    monkeypatch.setattr(parts, "parse_rows", counting)
+    monkeypatch.setattr(logs, "parse_rows", counting)
     broken = True
     (days / "day_1.gz").write_bytes(whole if cause == "a failed job" else whole[:-20])
     with pytest.raises((MemoryError, DataError)):

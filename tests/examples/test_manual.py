@@ -52,7 +52,7 @@ def test_every_option_in_a_command_is_known(command, capsys, monkeypatch):
 )
 def test_commands_that_need_no_corpus_run(command, capsys, tmp_path, monkeypatch):
     monkeypatch.setenv("DATAMODULES_CACHE", str(tmp_path))
-    Tiny().store.folder.rename(tmp_path / "stores" / f"criteo-{'0' * 16}")
+    Tiny().store("train").folder.rename(tmp_path / "stores" / f"criteo-{'0' * 16}")
     main(shlex.split(command))
     assert " kB" in capsys.readouterr().out
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from datamodules import DataError, MindDataModule
-from datamodules.core.sources import files as raw_files
+from datamodules.core.formats import lines
 from tests.helpers import digest
 from tests.mind.files import (
     DEV,
@@ -74,7 +74,7 @@ def check_against_a_plain_reader(root):
 
 
 def test_generated_files_in_many_blocks_equal_a_plain_reader(tmp_path, monkeypatch):
-    monkeypatch.setattr(raw_files, "BLOCK_BYTES", 1500)
+    monkeypatch.setattr(lines, "BLOCK_BYTES", 1500)
     check_against_a_plain_reader(write_generated(tmp_path)["root"])
 
 
@@ -198,11 +198,9 @@ def test_ambiguous_dates_are_not_guessed(tmp_path):
 
 def test_only_options_that_shape_the_store_make_a_new_one():
     def folder(**options):
-        return MindDataModule(variant="synthetic", **options).store.folder
+        return MindDataModule(variant="synthetic", **options).store("train").folder
 
-    assert folder() == folder(
-        history_length=3, title_length=5, negatives=1, random_articles=1, fields=["title"]
-    )
+    assert folder() == folder(history_length=3, title_length=5, negatives=1, random_articles=1)
     assert len({folder(), folder(min_count=2), *(folder(**{k: v}) for k, v in EVERYTHING.items())}) == 5
 
 

@@ -4,17 +4,20 @@ import csv
 import gzip
 import hashlib
 import io
+import re
 import shutil
 import zipfile
+from dataclasses import replace
+from datetime import datetime
 
 import pytest
 
 from datamodules import DataError, MindDataModule
-from datamodules.core.sources import files as raw_files
+from datamodules.core.formats import lines
 from datamodules.core.sources.download import Download
-from datamodules.mind import sources
+from datamodules.mind.variants import VARIANTS
 from tests.helpers import digest
-from tests.mind.files import DEV, NEWS, TRAIN, names, tsv, write_by_hand, write_generated
+from tests.mind.files import DEV, DEV_NEWS, NEWS, TRAIN, names, tsv, write_by_hand, write_generated
 from tests.server import serve
 
 
@@ -58,13 +61,12 @@ def test_every_layout_gives_the_same_data(layout, clean, tmp_path):
 def test_a_download_is_prepared_and_then_no_longer_needed(clean, tmp_path, monkeypatch):
     zips = {split: pack(clean / split, tmp_path / f"{split}.zip").read_bytes() for split in ("train", "dev")}
     with serve(zips) as server:
-        published = {
-            split: Download(
-                split, (f"{server.url}/good/{split}",), len(data), f"md5:{hashlib.md5(data).hexdigest()}"
-            )
-            for split, data in zips.items()
-        }
-        monkeypatch.setattr(sources, "published", lambda variant: published)
+        downloads = []
+        for split, name in (("train", "train"), ("val", "dev")):
+            checksum = f"md5:{hashlib.md5(zips[name]).hexdigest()}"
+            urls = (f"{server.url}/good/{name}",)
+            downloads.append(Download(f"{name}.zip", urls, len(zips[name]), checksum, split=split))
+        monkeypatch.setitem(VARIANTS, "small", replace(VARIANTS["small"], downloads=downloads))
         assert content(cache_dir=tmp_path) == content(clean)
         shutil.rmtree(tmp_path / "downloads")
         assert content(cache_dir=tmp_path) == content(clean)
@@ -127,7 +129,7 @@ SPELLINGS = {
 @pytest.mark.parametrize("block", [30, 1 << 20])
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_files_as_people_save_them(spelling, block, clean, tmp_path, monkeypatch):
-    monkeypatch.setattr(raw_files, "BLOCK_BYTES", block)
+    monkeypatch.setattr(lines, "BLOCK_BYTES", block)
     saved = write_by_hand(tmp_path / "saved", spell=SPELLINGS[spelling])
     assert content(saved, cache_dir=tmp_path) == content(clean)
 
@@ -158,7 +160,8 @@ def replaced(rows, line, column, cell):
 def test_bad_input_is_named_and_leaves_no_store(files, message, tmp_path):
     with pytest.raises(DataError, match=message):
         content(write_by_hand(tmp_path / "bad", **files), cache_dir=tmp_path)
-    assert not [path for path in tmp_path.glob("stores/*") if path.is_dir()]
+    broken_split = "val" if "dev" in message or "dev" in files else "train"
+    assert not list(tmp_path.glob(f"stores/*-{broken_split}-*"))
 
 
 @pytest.mark.parametrize(
@@ -171,10 +174,10 @@ def test_other_encodings_are_refused(clean, encoding, message):
 
 
 def test_line_numbers_hold_across_blocks_and_long_lines_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(raw_files, "BLOCK_BYTES", 100)
+    monkeypatch.setattr(lines, "BLOCK_BYTES", 100)
     with pytest.raises(DataError, match="line 81: the label"):
         content(write_by_hand(tmp_path / "a", train=TRAIN * 20 + replaced(TRAIN, 1, 4, "N1-x")))
-    monkeypatch.setattr(raw_files, "MAX_LINE_BYTES", 1000)
+    monkeypatch.setattr(lines, "MAX_LINE_BYTES", 1000)
     with pytest.raises(DataError, match="line 2: the line is longer"):
         content(write_by_hand(tmp_path / "b", train=replaced(TRAIN, 2, 3, "N1 " * 1000)))
 
@@ -224,3 +227,28 @@ def test_the_training_news_given_for_dev_is_an_error(tmp_path):
     shutil.copy(root / "train" / "news.tsv", root / "dev")
     with pytest.raises(DataError, match="another split"):
         content(root)
+
+
+def test_ids_may_be_any_text(clean, tmp_path):
+    def renamed(rows):
+        return [[re.sub(r"\bN(\d)\b", r"0f-a-\1", cell) for cell in row] for row in rows]
+
+    dev = [[f"req_{row[0]}", *row[1:]] for row in DEV]
+    files = {"train": TRAIN, "dev": dev, "news": NEWS, "dev_news": DEV_NEWS}
+    data = MindDataModule(
+        root=write_by_hand(tmp_path, **{name: renamed(rows) for name, rows in files.items()})
+    )
+    plain = MindDataModule(root=clean)
+    assert data.news_ids == [name.replace("N", "0f-a-") for name in plain.news_ids]
+    assert digest(list(data.train_dataloader())) == digest(list(plain.train_dataloader()))
+    assert data.impression_ids().to_pylist() == ["req_7", "req_5"]
+
+
+@pytest.mark.parametrize("unit", [1, 1000])
+def test_times_may_be_seconds_or_milliseconds_since_1970(clean, tmp_path, unit):
+    def since_1970(text):
+        return int(datetime.strptime(f"{text} +0000", "%m/%d/%Y %I:%M:%S %p %z").timestamp()) * unit
+
+    train = [[*row[:2], str(since_1970(row[2])), *row[3:]] for row in TRAIN]
+    root = write_by_hand(tmp_path / "numbers", train)
+    assert content(root, hold_out_last_day=True) == content(clean, hold_out_last_day=True)

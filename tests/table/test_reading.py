@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from datamodules import DataError, TableDataModule
-from datamodules.core.sources import files as raw_files
+from datamodules.core.formats import lines
 from datamodules.core.text.huggingface import load_pretrained
 from tests.lm.files import write
 from tests.table.files import examples, spelt
@@ -67,13 +67,19 @@ FILES = {
 @pytest.mark.parametrize("block", [16, 1 << 20])
 @pytest.mark.parametrize("name", FILES)
 def test_files_as_people_save_them_give_the_same_examples(name, block, monkeypatch, tmp_path):
-    monkeypatch.setattr(raw_files, "BLOCK_BYTES", block)
+    monkeypatch.setattr(lines, "BLOCK_BYTES", block)
     assert examples(own(FILES[name], name, cache_dir=tmp_path)) == EXPECTED
 
 
-def test_a_quote_at_the_start_of_a_tsv_cell_merges_no_rows():
-    data = own('text\tlabel\n"one\ta\ntwo\tb\nthree"\ta\n', "train.tsv")
-    assert examples(data) == [('" one', "a"), ("two", "b"), ('three "', "a")]
+def test_a_tsv_that_reads_both_with_and_without_quotes_is_refused():
+    content = 'text\tlabel\n"one\ta\ntwo\tb\nthree"\ta\n'
+    with pytest.raises(DataError, match=r"line 2: .*Set quoted"):
+        own(content, "train.tsv").prepare_data()
+    assert examples(own(content, "train.tsv", quoted=False)) == [
+        ('" one', "a"),
+        ("two", "b"),
+        ('three "', "a"),
+    ]
 
 
 @pytest.mark.parametrize("separator", [",", "\t", ";"])
@@ -175,13 +181,14 @@ def test_hugging_face_inputs_equal_those_of_transformers(bert):
     assert data.report["train rows cut to max_length"] == 2
 
 
-def test_the_held_out_share_is_stratified_seeded_and_teaches_no_words():
-    labels = ["a"] * 100 + ["b"] * 30 + ["c"]
-    data = TableDataModule(
-        train=write("t.csv", spelt([["text", "label"], *([f"w{n}", x] for n, x in enumerate(labels))]))
-    )
-    assert Counter(label for _, label in examples(data, "val")) == {"a": 10, "b": 3}
-    assert (len(set(examples(data))), {text for text, _ in examples(data, "val")}) == (118, {"<unk>"})
+def test_the_held_out_share_is_seeded_and_teaches_no_words():
+    labels = ["a"] * 1000 + ["b"] * 300 + ["c"]
+    table = [["text", "label"], *([f"w{number}", label] for number, label in enumerate(labels))]
+    data = TableDataModule(train=write("t.csv", spelt(table)))
+    held_out = Counter(label for _, label in examples(data, "val"))
+    assert held_out == {"a": pytest.approx(100, abs=30), "b": pytest.approx(30, abs=16)}  # three deviations
+    assert len(set(examples(data))) == 1301 - held_out.total()
+    assert {text for text, _ in examples(data, "val")} == {"<unk>"}
     assert examples(replace(data, seed=1)) == examples(data) != examples(replace(data, split_seed=1))
 
 
@@ -192,7 +199,7 @@ def test_files_without_labels_are_for_predict(messages):
     assert examples(data, "test") == EXPECTED
     assert any("test scores the validation split" in message for message in messages)
     other = replace(data, predict="train.csv")
-    assert (len(other.predict_dataloader().dataset), other.state_dict()) == (5, data.state_dict())
+    assert (len(other.predict_dataloader().dataset), other.sizes) == (5, data.sizes)
 
 
 def tidy(row):
@@ -206,7 +213,7 @@ def test_a_transform_runs_once_and_a_changed_one_runs_again():
         data = own(FILES[name], name, transform=tidy)
         assert examples(data)[1:] == [("3 na", "false"), ("4", "false"), ("5 很 好", "true")]
         assert data.report["rows left out by the transform"] == 2
-    assert TableDataModule(**data.hparams).store.folder == data.store.folder
+    assert TableDataModule(**data.hparams).store("train").folder == data.store("train").folder
 
     def adding(word):
         return lambda row: row | {"text": word}
@@ -232,7 +239,7 @@ def test_a_transform_runs_once_and_a_changed_one_runs_again():
         (spelt([*TABLE, ["6", "x", " "]]), {}, "line 7: the label 'label' is empty"),
         (spelt([*TABLE, ["6", "x", "NaN"]]), {}, "line 7: the label 'label' is 'NaN'"),
         ("text,label\na,0.5\nb,1.5\nc,n/a\n", {}, "line 4: label is 'n/a', which is not a number"),
-        (spelt([*TABLE, ["", "x", "pos"]]), {"numeric": ["id"]}, "line 7: id is '', which is not a number"),
+        (spelt([*TABLE, ["x", "x", "pos"]]), {"numeric": ["id"]}, "line 7: id is 'x', which is not a number"),
         (spelt([HEADER]), {}, "has no rows"),
         ("", {}, "is empty"),
         (spelt(TABLE).encode() + b"6,caf\xe9,pos", {}, "line 7: the text is not UTF-8"),
@@ -242,7 +249,7 @@ def test_a_transform_runs_once_and_a_changed_one_runs_again():
             "line 2: there is no column 'label'",
         ),
         ('{"text": ["a"], "label": 1}', {"name": "a.jsonl"}, "line 1: 'text' holds a list"),
-        (b"PK", {"name": "a.xlsx"}, "Save it as CSV"),
+        (b"PK", {"name": "a.xlsx"}, "a.xlsx: it is cut short or damaged"),
         (spelt(TABLE), {"text": "label"}, "both the label and an input"),
         (spelt(TABLE), {"transform": "no.such"}, "Could not import"),
     ],
@@ -251,7 +258,7 @@ def test_a_transform_runs_once_and_a_changed_one_runs_again():
 def test_bad_input_is_named(content, options, message, tmp_path):
     with pytest.raises(DataError, match=message):
         own(content, cache_dir=tmp_path, **options).prepare_data()
-    assert not list(tmp_path.glob("stores/*"))
+    assert not list(tmp_path.glob("stores/*-train-*"))
 
 
 def test_a_validation_label_unseen_in_training_is_named():

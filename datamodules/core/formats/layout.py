@@ -260,7 +260,9 @@ def parse_rows(block: Block, separator: str, quoted: bool, strict: bool) -> Iter
     text = io.StringIO(block.decode().replace("\r", " "), newline="\n")
     csv.field_size_limit(max(csv.field_size_limit(), lines.MAX_LINE_BYTES))
     quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    skip_spaces = separator != " " and f'{separator} "'.encode() in block.data
+    # Inside a quoted cell, a quote is doubled or closes the cell.
+    opens_after_space = f'{re.escape(separator)} "[^"\n{re.escape(separator)}]'
+    skip_spaces = separator != " " and re.search(opens_after_space.encode(), block.data) is not None
     reader = csv.reader(
         text, delimiter=separator, quoting=quoting, skipinitialspace=skip_spaces, strict=strict
     )

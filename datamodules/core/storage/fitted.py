@@ -89,7 +89,7 @@ class SavedState(NamedTuple):
         return vocabulary_digest(self.fitted) if self.fitted else _digest_of_all(self.vocabularies)
 
 
-def state_in(checkpoint: Saved, preferred_key: str) -> SavedState | None:
+def state_in(checkpoint: Saved, preferred_key: str = "") -> SavedState | None:
     """Lightning keeps a DataModule's state under the name of its class."""
     states = [
         value for value in (checkpoint.get(preferred_key), *checkpoint.values()) if is_saved_state(value)

@@ -1,0 +1,153 @@
+"""The fitted state, and options that come with it or change later."""
+
+import json
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+import pytest
+import torch
+from lightning.pytorch import LightningDataModule
+
+from datamodules import DataError, TableDataModule
+from datamodules.core.text.huggingface import load_pretrained
+from datamodules.table.synthetic import write_table
+from datamodules.testing.probe import digest, digests
+from models.classifier import Classifier
+from tests.helpers import Probe, quiet_trainer
+from tests.lm.files import write
+
+
+@pytest.fixture
+def data():
+    write_table(Path("rows.csv"), 200)
+    return TableDataModule(train="rows.csv", max_length=5, min_count=2, cache_dir="cache")
+
+
+def trained(model, data):
+    trainer = quiet_trainer(max_epochs=1)
+    trainer.fit(model, data)
+    trainer.save_checkpoint("model.ckpt")
+    return "model.ckpt"
+
+
+def add_rows():
+    header, *rows = Path("rows.csv").read_text().splitlines()
+    Path("rows.csv").write_text("\n".join([header, *rows, *rows[:10]]) + "\n")
+
+
+def test_a_loaded_model_gives_its_old_score_or_is_refused_after_the_file_has_grown(data):
+    path = trained(Classifier(data.sizes), data)
+    shutil.copy("rows.csv", "kept.csv")
+    (before,) = quiet_trainer().test(
+        Classifier.load_from_checkpoint(path), replace(data, fitted=path, test="kept.csv")
+    )
+    add_rows()
+    model = Classifier.load_from_checkpoint(path)
+    with pytest.raises(DataError, match="another vocabulary"):
+        quiet_trainer().test(model, datamodule=replace(data))
+    with pytest.raises(DataError, match="another vocabulary"):
+        quiet_trainer().test(model, replace(data).test_dataloader())
+    assert quiet_trainer().test(model, replace(data, test="kept.csv"), ckpt_path=path) == [before]
+
+
+def test_options_come_with_the_state_and_cannot_contradict_it(data):
+    data.save_fitted("fitted.pt")
+    shipped = TableDataModule(fitted="fitted.pt")
+    assert (shipped.max_length, shipped.min_count) == (5, 2)
+    assert TableDataModule(fitted="fitted.pt", max_length=256).max_length == 256
+    with pytest.raises(DataError, match="min_count was 2 .* is now 3"):
+        TableDataModule(fitted="fitted.pt", min_count=3)
+
+
+def test_encode_gives_the_batch_of_a_file(data):
+    texts = ["a b c d e f g", "", data.vocabulary()[2]]
+    write("new.jsonl", "".join(json.dumps({"text": text}) + "\n" for text in texts))
+    (expected,) = replace(data, predict="new.jsonl", grouping="none").predict_dataloader()
+    batch = data.encode([{"text": text} for text in texts])
+    assert digest(batch) == digest(expected)
+    assert batch.inputs["input_ids"][2].tolist() == [2, 0, 0, 0, 0]
+
+
+def test_a_new_file_to_predict_on_costs_one_store(data):
+    data.prepare_data()
+    before = set(Path("cache/stores").iterdir())
+    replace(data, predict=write("new.csv", "text\na\n")).prepare_data()
+    (new,) = set(Path("cache/stores").iterdir()) - before
+    assert new.name.startswith("table-predict-")
+
+
+def test_an_option_set_later_takes_effect_and_is_recorded(data):
+    data.predict = write("a.csv", "text\na\n")
+    assert len(data.predict_dataloader().dataset) == 1
+    data.predict = write("b.csv", "text\na\nb\n")
+    data.max_length = 2
+    assert len(data.predict_dataloader().dataset) == 2
+    assert max(batch.inputs["input_ids"].shape[1] for batch in data.val_dataloader()) == 2
+    saved = torch.load(trained(Probe(), data), weights_only=True)["datamodule_hyper_parameters"]
+    assert (Path(saved["predict"]).name, saved["max_length"]) == ("b.csv", 2)
+
+
+@pytest.mark.parametrize("name", ["bpe.codes", "chat_template.jinja"])
+def test_every_file_of_a_tokenizers_folder_counts(data, bert, name):
+    shutil.copytree(bert, "tokens")
+    folders = set()
+    for content in ("one", "two", "one"):
+        Path("tokens", name).write_text(content)
+        folders.add(replace(data, tokenizer="tokens").fitted_state.folder)
+    assert len(folders) == 2
+
+
+@pytest.mark.parametrize("as_object", [False, True])
+def test_a_checkpoint_holds_its_tokenizer(data, bert, as_object):
+    shutil.copytree(bert, "tokens")
+    tokenizer = load_pretrained("AutoTokenizer", "tokens") if as_object else "tokens"
+    path = trained(Probe(), replace(data, tokenizer=tokenizer))
+    for folder in ("tokens", "cache"):
+        shutil.rmtree(folder)
+    batch = TableDataModule(fitted=path).encode([{"text": "Golf winners"}])
+    assert batch.inputs["input_ids"].tolist() == [[2, 5, 6, 7, 3]]
+
+
+def test_a_mended_reader_builds_its_stores_again(data, monkeypatch):
+    before = data.store("train").folder
+    monkeypatch.setattr(TableDataModule, "reader_version", 99)
+    assert replace(data).store("train").folder != before
+
+
+@pytest.mark.parametrize("through", ["loaders", "another DataModule"])
+def test_the_state_is_saved_however_our_loaders_reach_the_trainer(data, through):
+    class Wrapper(LightningDataModule):
+        def train_dataloader(self):
+            return data.train_dataloader()
+
+        def val_dataloader(self):
+            return data.val_dataloader()
+
+    path = trained(Probe(), data.train_dataloader() if through == "loaders" else Wrapper())
+    assert digests(TableDataModule(fitted=path, val="rows.csv").val_dataloader()) == digests(
+        replace(data, fitted=path, val="rows.csv").val_dataloader()
+    )
+    assert TableDataModule(fitted=path).sizes == data.sizes
+
+
+def test_a_file_that_is_no_state_is_neither_read_nor_replaced(data):
+    with pytest.raises(DataError, match="not a checkpoint"):
+        TableDataModule(fitted="rows.csv")
+    with pytest.raises(DataError, match="exists"):
+        data.save_fitted("rows.csv")
+
+
+@dataclass(kw_only=True, eq=False)
+class WithOwnOptions(TableDataModule):
+    width: Literal["auto"] | int = "auto"
+    notes: Path = Path("notes")
+
+
+def test_options_of_a_subclass_keep_their_types(data):
+    own = WithOwnOptions(train="rows.csv", width=5, notes=Path("mine"))
+    loaded = WithOwnOptions.load_from_checkpoint(trained(Probe(), own))
+    assert (own.width, own.notes) == (loaded.width, loaded.notes) == (5, Path("mine"))
+    with pytest.raises(DataError, match="Unknown width"):
+        WithOwnOptions(width="wide")
