@@ -43,7 +43,7 @@ def listening(handler):
 def serve(files):
     """`requests` has the behaviour and the first byte of each GET, and `tokens` its Authorization.
 
-    `script` has the answers to give before any other: a status, headers and perhaps a body, or None to hang up.
+    `script` has the answers to give first: a status, headers and perhaps a body, or None to hang up.
     """
     state = SimpleNamespace(requests=[], tokens=[], script=[])
     closing = threading.Event()

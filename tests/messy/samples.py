@@ -1,12 +1,8 @@
 """One small valid input for each reader and packing. Each writes its files, and returns their module."""
 
-import gzip
 import json
 import tarfile
 import zipfile
-
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from datamodules import (
     CriteoDataModule,
@@ -19,6 +15,7 @@ from tests.criteo import files as criteo
 from tests.dialog import files as dialog
 from tests.dialog.files import TRAIN, VAL, save
 from tests.mind import files as mind
+from tests.table_formats import CODECS, FORMATS, in_format
 
 RECORDS = [{"text": f'café {n}, "so" it\nis', "label": "ab"[n % 2], "score": n / 4} for n in range(24)]
 
@@ -29,11 +26,7 @@ def files_under(folder):
 
 def records(folder, ending):
     path = folder / f"train{ending}"
-    if ending == ".parquet":
-        pq.write_table(pa.Table.from_pylist(RECORDS), path)
-    elif ending == ".jsonl":
-        save(path, map(json.dumps, RECORDS))
-    elif ending == ".tsv":
+    if ending == ".tsv":
         save(
             path,
             ["text\tlabel\tscore", *("{text!r}\t{label}\t{score}".format(**record) for record in RECORDS)],
@@ -41,11 +34,7 @@ def records(folder, ending):
     elif ending == ".txt":
         save(path, (record["text"] for record in RECORDS))
     else:
-        rows = (f'"{r["text"].replace(chr(34), 2 * chr(34))}",{r["label"]},{r["score"]}' for r in RECORDS)
-        text = save(folder / "train.csv", ["text,label,score", *rows])
-        if ending == ".csv.gz":
-            path.write_bytes(gzip.compress(text.read_bytes(), mtime=0))
-            text.unlink()
+        path.write_bytes(in_format(RECORDS, ending))
     return path
 
 
@@ -107,13 +96,17 @@ def chats_with_edges(folder):
     return dialog.module(folder, write=dialog.write_chat, layout="graph", edge_files=edges)
 
 
+PACKED = [*(f".csv{codec}" for codec in CODECS), ".parquet.gz"]
 SAMPLES = {
     "mind": news,
     "criteo": clicks,
     "criteo.tar.gz": clicks_in_a_tar,
     "criteo.bin": click_binaries,
-    **{f"table{ending}": table(ending) for ending in (".csv", ".csv.gz", ".tsv", ".jsonl", ".parquet")},
-    **{f"text{ending}": text(ending) for ending in (".txt", ".jsonl", ".parquet")},
+    **{f"table{ending}": table(ending) for ending in (".tsv", *FORMATS, *PACKED)},
+    **{
+        f"text{ending}": text(ending)
+        for ending in (".txt", ".jsonl", ".json", ".parquet", ".arrow", ".jsonl.zst")
+    },
     "characters": text(".txt", tokenizer="character"),
     "wiki": wiki,
     "dailydialog": dialogues,
@@ -121,4 +114,5 @@ SAMPLES = {
     "parallel": lambda folder: dialog.module(folder, write=dialog.write_parallel),
     "chat": chats_with_edges,
 }
-CHECKSUMMED = {"criteo.tar.gz", "table.csv.gz", "dailydialog.zip"}
+CHECKSUMMED = {"criteo.tar.gz", "dailydialog.zip", "table.xlsx"}
+CHECKSUMMED |= {f"table{ending}" for ending in PACKED if ending != ".csv.zst"}  # Arrow's zstd writes none

@@ -6,7 +6,6 @@ import struct
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import accumulate
 from typing import IO
 
 import pyarrow as pa
@@ -26,6 +25,7 @@ from datamodules.core.sources.files import RawFile, reading
 Choose = Callable[[list[str]], Sequence[str]]
 """From the names of a file's columns to those that are wanted."""
 
+_BATCH_BYTES = 1 << 27
 _DAMAGE = (pa.ArrowException, UnicodeError, struct.error, OverflowError)
 
 
@@ -49,8 +49,9 @@ def parquet_tables(file: RawFile, rows: int, choose: Choose) -> Iterator[pa.Tabl
     with seekable(file) as (stream, packed_size), reading(file, *_DAMAGE):
         metadata = pq.read_metadata(stream)
         wanted = list(choose(metadata.schema.to_arrow_schema().names))
-        for total in accumulate(parquet_sizes(stream, metadata, wanted)):
-            require_ratio(file, total, packed_size)
+        size = _total(file, parquet_sizes(stream, metadata, wanted), packed_size)
+        if size > _BATCH_BYTES:  # long rows come fewer at a time
+            rows = min(rows, max(metadata.num_rows * _BATCH_BYTES // size, 1))
         batches = open_parquet(stream, metadata).iter_batches(rows, columns=wanted)
         with progress(file.name, metadata.num_rows, unit="row") as bar:
             for table in _within_limit(file, batches, packed_size):
@@ -63,8 +64,7 @@ def arrow_tables(file: RawFile, rows: int, choose: Choose) -> Iterator[pa.Table]
     """Of an Arrow file or stream. Feather and the files of `datasets` are those."""
     with seekable(file) as (stream, packed_size), reading(file, *_DAMAGE):
         has_footer = stream.read(len(ARROW_MAGIC)) == ARROW_MAGIC
-        for total in accumulate(arrow_sizes(stream, has_footer)):
-            require_ratio(file, total, packed_size)
+        _total(file, arrow_sizes(stream, has_footer), packed_size)
         stream.seek(0)
         reader = pa.ipc.open_file(stream) if has_footer else pa.ipc.open_stream(stream)
         batches = map(reader.get_batch, range(reader.num_record_batches)) if has_footer else reader
@@ -73,6 +73,15 @@ def arrow_tables(file: RawFile, rows: int, choose: Choose) -> Iterator[pa.Table]
         for table in _within_limit(file, checked, packed_size):
             for start in range(0, len(table), rows):
                 yield table.slice(start, rows)
+
+
+def _total(file: RawFile, sizes: Iterable[int], packed_size: int) -> int:
+    """Their sum. The file is refused as soon as that passes the limit."""
+    total = 0
+    for size in sizes:
+        total += size
+        require_ratio(file, total, packed_size)
+    return total
 
 
 def _validated(batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -72,7 +72,9 @@ class _ArrayReader:
         records: list[dict[str, Any]] = []
         length = 0
         self._take("[")
-        ended = self._next_sign() == "]" and self._take("]")
+        ended = self._next_sign() == "]"
+        if ended:
+            self._take("]")
         while not ended:
             self._next_sign()
             line_numbers.append(self.line)

@@ -54,7 +54,7 @@ def require_ratio(file: object, unpacked: int, packed: int) -> None:
     if unpacked > FREE_BYTES + MAX_RATIO * packed:
         raise DataError(
             f"{file} unpacks to over {MAX_RATIO} times its size, which is the limit. "
-            "If it really holds a corpus, unpack it yourself."
+            "If it really holds a corpus, unpack it yourself, or save it as plain text."
         )
 
 

@@ -30,6 +30,8 @@ class Download:
     terms: str | None = None
     split: str | None = None
     """The one split that it holds, if each has a file of its own. Then only those in use are fetched."""
+    gated: bool = False
+    """Whether it needs a Hugging Face token. Without one, its split does not exist."""
 
 
 def download(source: Download, folder: Path) -> Path:

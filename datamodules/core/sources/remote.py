@@ -140,7 +140,7 @@ def list_url(address: str) -> list[tuple[Url, str]]:
     with _reaching(address, without_credentials(address)):
         filesystem.invalidate_cache()
         matches = filesystem.glob(path, detail=True) if pattern else _itself(filesystem, path)
-        files = {}
+        files: dict[str, Any] = {}
         for name, details in matches.items():
             is_folder = details["type"] == "directory"
             files |= filesystem.find(name, detail=True) if is_folder else {name: details}
