@@ -80,7 +80,7 @@ class Reader:
             blocks = self.column.texts(source, rows, count)
         if self.variant == "wiki":
             blocks = map(wiki.unescaped, blocks)
-        return map(self._records, blocks)
+        return (self._records(texts, count) for texts in blocks)
 
     @property
     def _unit(self) -> str:
@@ -142,7 +142,8 @@ class Reader:
         after_last_line = data.rfind(b"\n") + 1 if self._splits_lines else 0
         return after_last_line or self.tokenizer.cut(data)
 
-    def _records(self, texts: pa.Array) -> Segments:
+    def _records(self, texts: pa.Array, count: Count) -> Segments:
+        count("records with an empty text", pc.equal(texts, "").true_count)
         if not self._splits_lines:
             return Segments(texts, np.full(len(texts), DOCUMENT_END, np.int8))
         lines_by_record = self._lines(texts)

@@ -244,6 +244,25 @@ def test_lm1b_wraps_sentences_and_keeps_its_held_out_text_apart(blocks, tmp_path
     assert replace(data).vocabulary() == ["<S>", "</S>", "the", "<UNK>"]
 
 
+def test_lm1b_downloads_its_list_of_words_unless_options_ask_for_a_learnt_one(monkeypatch, tmp_path):
+    tar = f"{variants.LM1B}.tar.gz"
+    published = {
+        tar: (write_layout("lm1b", tmp_path / "raw") / tar).read_bytes(),
+        "1b_word_vocab.txt": b"<S> 5\n</S> 5\nthe 4\n<UNK> 1\n",
+    }
+    lm1b = variants.VARIANTS["lm1b"]
+    with serve(published) as server:
+        downloads = [
+            replace(file, urls=(f"{server.url}/good/{file.name}",), checksum=None) for file in lm1b.downloads
+        ]
+        monkeypatch.setitem(variants.VARIANTS, "lm1b", replace(lm1b, downloads=downloads))
+        learnt = Text(variant="lm1b", cache_dir=tmp_path, min_count=1)
+        assert symbols(learnt) == plain_words(LINES * 2, ["</S>"], ["<S>"])
+        assert not (tmp_path / "downloads/lm1b/1b_word_vocab.txt").exists()
+        assert Text(variant="lm1b", cache_dir=tmp_path).vocabulary() == ["<S>", "</S>", "the", "<UNK>"]
+    assert {name: (tmp_path / "downloads/lm1b" / name).read_bytes() for name in published} == published
+
+
 def test_tar_members_cannot_land_outside(tmp_path):
     (root := tmp_path / "raw").mkdir()
     with tarfile.open(root / f"{variants.LM1B}.tar.gz", "w:gz") as archive:
