@@ -79,10 +79,10 @@ def load() -> None:
     from torchrec.datasets.criteo import InMemoryBinaryCriteoIterDataPipe
 
     module = partial(CriteoDataModule, root=log(ROWS * 7 // 6 + 1), cache_dir=WORK / "cache")
-    store = module().store
-    rows = store.array("train.labels")
+    store = module().store("train")
+    rows = store.array("labels")
     with fresh_cache() as folder:
-        columns = {"dense": store.array("train.dense"), "sparse": store.array("train.ids")}
+        columns = {"dense": store.array("dense"), "sparse": store.array("ids")}
         columns["labels"] = rows[:, None].astype(np.int32)
         for name, array in columns.items():
             np.save(f"{folder}/{name}.npy", array)

@@ -46,7 +46,8 @@ def load() -> None:
     from transformers import DataCollatorWithPadding
 
     data = module("sst2", tokenizer=BERT)
-    tokens, labels = data.store.ragged("train.tokens"), data.store.array("train.labels").tolist()
+    tokens = data.store("train").ragged("tokens")
+    labels = data.store("train").array("labels").tolist()
     rows: Any = [{"input_ids": tokens[row].tolist(), "label": label} for row, label in enumerate(labels)]
     collator = DataCollatorWithPadding(load_pretrained("AutoTokenizer", BERT))
     peer = DataLoader(rows, 32, shuffle=True, collate_fn=collator)

@@ -212,7 +212,8 @@ class ModuleState:
     def store(self, split: str) -> Store:
         preparation = self.preparation()
         if split not in preparation.stores:
-            self.prepare([split] if self.saved else preparation.splits)
+            others = [] if self.saved else preparation.splits
+            self.prepare(dict.fromkeys([*others, split]))
         return preparation.stores[split]
 
     def prepare(self, splits: Iterable[str]) -> None:

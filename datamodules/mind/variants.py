@@ -12,9 +12,18 @@ BEHAVIORS_NAMES = r"behaviou?rs([_-][^/]+)?\.(tsv|csv|txt)"
 _NAMES = f"({NEWS_NAMES}|{BEHAVIORS_NAMES})"
 _FOLDER = "https://huggingface.co/datasets/Recommenders/MIND/resolve/2115068f457b577f93a268fffe22373e45727d89"
 _TERMS = "https://github.com/msnews/MIND/blob/master/MSR%20License_Data.pdf"
+_LARGE_TEST = Download(
+    "MINDlarge_test.zip",
+    ("https://huggingface.co/datasets/yjw1029/MIND/resolve/main/MINDlarge_test.zip",),
+    terms=_TERMS,
+    split="predict",
+    gated=True,
+)
 
 
-def _edition(name: str, train: tuple[int, str], dev: tuple[int, str]) -> Variant:
+def _edition(
+    name: str, train: tuple[int, str], dev: tuple[int, str], gated: tuple[Download, ...] = ()
+) -> Variant:
     """`train` and `dev` are the size and the SHA-256 of each zip."""
     downloads = []
     for split, word, (size, sha256) in (("train", "train", train), ("val", "dev", dev)):
@@ -23,7 +32,7 @@ def _edition(name: str, train: tuple[int, str], dev: tuple[int, str]) -> Variant
     return Variant(
         licence="Microsoft Research terms: non-commercial research, no redistribution",
         citation='Wu et al., "MIND: A Large-scale Dataset for News Recommendation", ACL 2020',
-        downloads=downloads,
+        downloads=[*downloads, *gated],
         download_folder="mind",
         splits=["train", "val"],
         data_names=_NAMES,
@@ -53,6 +62,7 @@ VARIANTS = {
         "large",
         train=(531_360_717, "7e7da0ecc45db1d8769eebf92301675e7af443b0d5266ac12b6e102bb8399233"),
         dev=(103_592_887, "67b0437b48b6baee5655b6063a56d29edbcc92308fc0140555b0ae27263cf9e9"),
+        gated=(_LARGE_TEST,),
     ),
     "synthetic": Variant(
         generate=partial(write_corpus, extra_columns=True), data_names=_NAMES, keeps_held_out=True

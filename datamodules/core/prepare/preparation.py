@@ -72,7 +72,8 @@ class Preparation:
 
     @property
     def splits(self) -> list[str]:
-        found = [role for role in self.finder.all_sources if role not in self.side_roles]
+        """A published file to predict on is not among them, so that only predicting fetches it."""
+        found = [role for role in self.finder.all_sources if role not in {"predict", *self.side_roles}]
         return self.ordered(dict.fromkeys(["train", *self.held_out, *found, *self.named_splits]))
 
     @staticmethod
@@ -81,7 +82,9 @@ class Preparation:
 
     def has(self, split: str) -> bool:
         """A split that the user named needs no look at the training files."""
-        return split in self.named_splits or split in self.splits
+        if split in self.named_splits or split in self.splits:
+            return True
+        return split == "predict" and split in self.finder.all_sources
 
     def origin(self, split: str) -> str:
         """The split whose files hold this one's records."""

@@ -11,7 +11,7 @@ from typing import Any
 
 from datamodules.core.console import say
 from datamodules.core.errors import DataError
-from datamodules.core.sources import archives, roots, splits
+from datamodules.core.sources import archives, roots, splits, web
 from datamodules.core.sources.download import download
 from datamodules.core.sources.files import RawFile, unpack_tar
 from datamodules.core.sources.listing import Listed, list_files
@@ -55,6 +55,9 @@ class Published:
 
     def sources(self) -> dict[str, list[Any]]:
         roles = [*self.variant.splits, *(self.variant.side_files if self.variant.downloads else ())]
+        for file in self.variant.downloads:
+            if file.gated and file.split and ((self.folder / file.name).exists() or web.hub_token()):
+                roles.append(file.split)
         sources = {}
         for role in roles:
             downloads = [file for file in self.variant.downloads if file.split in (None, role)]
