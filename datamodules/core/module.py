@@ -1,6 +1,5 @@
 """The base of every DataModule."""
 
-import codecs
 import tempfile
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -17,8 +16,8 @@ from lightning.pytorch import LightningDataModule
 
 from datamodules.core.describe import plots, text
 from datamodules.core.describe.statistics import Statistics
-from datamodules.core.errors import DataError, require_at_least, unknown
-from datamodules.core.options import FIXED_IN_MID_EPOCH, Shapes, option, select
+from datamodules.core.errors import DataError, unknown
+from datamodules.core.options import FIXED_IN_MID_EPOCH, select
 from datamodules.core.prepare.steps import PreparingSteps
 from datamodules.core.runtime import fit_loop
 from datamodules.core.runtime.loader import Cursor, Gather, Loader, PerRank, TrainLoader
@@ -26,8 +25,8 @@ from datamodules.core.runtime.vocabulary_check import DIGEST, FittedLink
 from datamodules.core.sampling.grouping import GroupedPlan
 from datamodules.core.sampling.plan import FixedPlan, Plan, Shard
 from datamodules.core.settings import RemembersArguments
+from datamodules.core.shared_options import SharedOptions
 from datamodules.core.sources import memory
-from datamodules.core.sources.finder import Data
 from datamodules.core.sources.published import obtained
 from datamodules.core.sources.variants import Variant
 from datamodules.core.state import ModuleState
@@ -46,6 +45,8 @@ _STAGES_OF: dict[str, list[Stage]] = {
     "test": ["test"],
     "predict": ["predict"],
 }
+_STAND_INS = {("test", "val"), ("predict", "val"), ("val", "test")}
+"""Pairs of a stage and a split that the user is told of."""
 
 
 class Split(NamedTuple):
@@ -56,46 +57,14 @@ class Split(NamedTuple):
 
 
 @dataclass(kw_only=True, eq=False)
-class CorpusDataModule(PreparingSteps, RemembersArguments, LightningDataModule):
+class CorpusDataModule(SharedOptions, PreparingSteps, RemembersArguments, LightningDataModule):
     """A corpus supplies its `variants`, the steps of `PreparingSteps` and `examples`.
 
     Its options are dataclass fields, each declared with `option`.
     """
 
-    variant: str = option("default", Shapes.STORE)
-    """Which edition of the corpus."""
-    root: str | Path | None = option(None, Shapes.FILES, paths=True)
-    """A folder with your own copy, packed or unpacked. It is only read. Unset: download into the cache."""
-    train: Data | None = option(None, Shapes.FILES, paths=True)
-    """Your own training files, folders, globs or URLs, relative to root."""
-    val: Data | None = option(None, Shapes.FILES, paths=True)
-    """Validation files. Unset: those found with the training files, or else a hold-out."""
-    test: Data | None = option(None, Shapes.FILES, paths=True)
-    """Test files."""
-    predict: Data | None = option(None, Shapes.FILES, paths=True)
-    """The files that predict reads. Unset: the test split, or else the validation split."""
-    fitted: str | Path | None = option(None, Shapes.FILES, paths=True)
-    """A checkpoint, or a file of save_fitted. Its vocabularies and options are used; nothing is learnt."""
-    encoding: str = option("utf-8", Shapes.STORE)
-    """Of text files."""
-    cache_dir: str | Path | None = option(None, Shapes.FILES)
-    """Where downloads and stores go. Unset: DATAMODULES_CACHE, or else your cache folder."""
-    batch_size: int = option(64, Shapes.NOTHING)
-    """Training examples per step, on each rank."""
-    eval_batch_size: int | None = option(None, Shapes.NOTHING)
-    """Evaluation examples per step, on each rank. Unset: batch_size."""
-    shuffle: bool = option(True, Shapes.ORDER)
-    """Train in a new order each epoch."""
-    drop_last: bool = option(False, Shapes.ORDER)
-    """Leave out the training examples that do not fill the last global batch."""
-    seed: int = option(0, Shapes.ORDER)
-    """Decides the training order and all random sampling."""
-    prefetch: int | None = option(None, Shapes.NOTHING)
-    """How many batches a thread builds ahead. Unset: 2 for a GPU, and no thread otherwise."""
-
     corpus: ClassVar[str]
     """Starts the names of its stores."""
-    variants: ClassVar[Mapping[str, Variant]] = {"default": Variant()}
     adds_special_tokens: ClassVar[bool] = True
     """Whether a Hugging Face tokeniser puts its special tokens around each text."""
 
@@ -110,21 +79,6 @@ class CorpusDataModule(PreparingSteps, RemembersArguments, LightningDataModule):
     @abstractmethod
     def examples(self, store: Store, stage: Stage) -> Split:
         """The plan and the gather function for a split's store."""
-
-    def check_options(self) -> None:
-        """Raise a `DataError` for values that cannot work. This runs whenever an option has changed."""
-        require_at_least(1, batch_size=self.batch_size, eval_batch_size=self.eval_batch_size)
-        require_at_least(0, prefetch=self.prefetch)
-        if self.variant not in self.variants:
-            raise unknown("variant", self.variant, self.variants)
-        if self.root is not None and self.variants[self.variant].generate:
-            raise DataError(
-                f"The {self.variant} variant writes its own files. Leave out root or the variant."
-            )
-        try:
-            codecs.lookup(self.encoding)
-        except LookupError:
-            raise unknown("encoding", self.encoding, ["utf-8", "utf-16", "latin-1", "cp1252"]) from None
 
     def chosen_variant(self) -> Variant:
         """For a corpus whose files depend on other options too."""
@@ -230,8 +184,7 @@ class CorpusDataModule(PreparingSteps, RemembersArguments, LightningDataModule):
         choices = self.splits_for(stage)
         for split in choices:
             if self._state.preparation().has(split) and self.serves(self.store(split), stage):
-                is_stand_in = split != stage and "val" in (split, stage)
-                if is_stand_in:
+                if (stage, split) in _STAND_INS:
                     self._state.say_once(self.fallback_message(stage))
                 return split
         raise DataError(f"There is no split for {stage} to read. Name its files with {stage}.")

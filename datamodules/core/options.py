@@ -60,9 +60,9 @@ def declared_options(owner: type) -> dict[str, Option]:
             continue
         declaration = _declaration(owner, field.name)
         hint = hints[field.name]
-        has_factory = field.default_factory is not dataclasses.MISSING
+        factory = field.default_factory
         options[field.name] = Option(
-            default=field.default_factory() if has_factory else field.default,  # type: ignore[misc]
+            default=field.default if factory is dataclasses.MISSING else factory(),
             shapes=declaration.get("shapes", Shapes.UNDECLARED),
             paths=declaration.get("paths", False),
             types=get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,),

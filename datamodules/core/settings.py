@@ -28,7 +28,8 @@ class Settings:
 
     def __init__(self, owner: Any, passed: frozenset[str]) -> None:
         self.owner = owner
-        self.declared = declared_options(type(owner))
+        owner_class: type = type(owner)
+        self.declared = declared_options(owner_class)
         self.set_by_user = {name for name in self.declared if name in passed or not self.has_default(name)}
         self._all_were_passed = passed >= self.declared.keys()
         self._last_seen: dict[str, tuple[Any, Any]] = {}

@@ -65,6 +65,6 @@ class Probe(LightningModule):
 
 
 def quiet_trainer(**options: Any) -> Trainer:
-    quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
-    defaults = {"accelerator": "cpu", "enable_checkpointing": False, "num_sanity_val_steps": 0}
+    quiet: dict[str, Any] = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+    defaults: dict[str, Any] = {"accelerator": "cpu", "enable_checkpointing": False, "num_sanity_val_steps": 0}
     return Trainer(**(quiet | defaults | options))

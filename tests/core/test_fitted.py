@@ -57,7 +57,7 @@ def test_options_come_with_the_state_and_cannot_contradict_it(data):
     shipped = TableDataModule(fitted="fitted.pt")
     assert (shipped.max_length, shipped.min_count) == (5, 2)
     assert TableDataModule(fitted="fitted.pt", max_length=256).max_length == 256
-    with pytest.raises(DataError, match="min_count was 2 .* is now 3"):
+    with pytest.raises(DataError, match=r"min_count was 2 .* is now 3"):
         TableDataModule(fitted="fitted.pt", min_count=3)
 
 

@@ -4,7 +4,9 @@ from examples.new_corpus import FILES, write_fake
 
 
 def write_generated(folder, held_out=0):
-    folder.mkdir(parents=True, exist_ok=True)
+    if folder.exists():
+        return {"root": folder}
+    folder.mkdir(parents=True)
     write_fake(folder)
     for name in FILES[1:]:
         sentences = (folder / name).read_text().split("\n\n")

@@ -122,7 +122,7 @@ class Records(Numbered):
     def _array(self, texts: list[str]) -> pa.Array:
         try:
             return pa.array(texts, pa.string())
-        except UnicodeError as error:
+        except UnicodeEncodeError as error:
             raise DataError(f"{self.source} holds text that is not Unicode: {error.reason}.") from None
 
 

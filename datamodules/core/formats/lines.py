@@ -44,7 +44,9 @@ class Block(NamedTuple):
 
 def require_text(file: RawFile, start: bytes) -> None:
     """Refuse binary data, given the first bytes of a file."""
-    if b"\0" in start[:_SNIFFED_BYTES]:
+    sample = start[:_SNIFFED_BYTES]
+    stray_zeros = max(1, len(sample) // 1000)  # scraped text has a few, and random bytes four times as many
+    if sample.count(0) > stray_zeros:
         raise DataError(
             f"{file} is not UTF-8 text: it holds zero bytes. It is binary, or in another encoding. "
             f"{_ENCODING_HINT}"

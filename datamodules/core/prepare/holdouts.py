@@ -28,9 +28,8 @@ def content_digests(texts: pa.Array) -> np.ndarray:
 
 def combined(digests: Iterable[np.ndarray]) -> np.ndarray:
     """One digest for each row of several columns of digests."""
-    return np.sum(
-        [random_bits(place, column) for place, column in enumerate(digests)], axis=0, dtype=np.uint64
-    )
+    mixed = np.array([random_bits(place, column) for place, column in enumerate(digests)])
+    return mixed.sum(axis=0, dtype=np.uint64)
 
 
 def choose_held_out(

@@ -38,7 +38,7 @@ class Pending:
 
 def obtained(sources: Sequence[Any], scratch: Path) -> list[Any]:
     """The sources, with the real files in place of each `Pending`."""
-    found = []
+    found: list[Any] = []
     for source in sources:
         found += source.obtain(scratch) if isinstance(source, Pending) else [source]
     return found

@@ -91,10 +91,9 @@ class SavedState(NamedTuple):
 
 def state_in(checkpoint: Saved, preferred_key: str = "") -> SavedState | None:
     """Lightning keeps a DataModule's state under the name of its class."""
-    states = [
-        value for value in (checkpoint.get(preferred_key), *checkpoint.values()) if is_saved_state(value)
-    ]
-    return SavedState.of(states[0], checkpoint) if states else None
+    candidates = [checkpoint.get(preferred_key, {}), *checkpoint.values()]
+    state = next(filter(is_saved_state, candidates), None)
+    return SavedState.of(state, checkpoint) if state else None
 
 
 def is_saved_state(value: Any) -> bool:

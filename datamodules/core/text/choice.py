@@ -72,7 +72,7 @@ class TokenizerChoice:
 
 
 def save_tokenizer(writer: StoreWriter, tokenizer: Tokenizer) -> None:
-    """Put a tokeniser's files into the fitted state, so that a checkpoint needs neither them nor a network."""
+    """Put a tokeniser's files into the fitted state, so a checkpoint needs neither them nor a network."""
     if isinstance(tokenizer, HuggingFaceTokenizer):
         writer.meta["tokenizer_files"] = list(tokenizer.files)
         for number, content in enumerate(tokenizer.files.values()):

@@ -39,7 +39,7 @@ class Vocabulary(NamedTuple):
     ) -> "Vocabulary":
         """The `special` symbols in their order, then the strings by falling count.
 
-        Ties go by text, so the blocks' sizes do not matter. A string that spells a special symbol is that one.
+        Ties go by text, so block sizes do not matter. A string that spells a special symbol is that one.
         """
         total = _total(counts)
         first = pa.array(special.values(), pa.string())
