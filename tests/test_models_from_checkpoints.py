@@ -208,7 +208,16 @@ def test_a_checkpoint_with_no_digest_is_known_by_its_datamodules_state(kind):
 def test_class_names_that_look_like_numbers_survive_the_cli():
     classes = ["007", "1.10", "1e3", "no", "null1"]
     Path("a.csv").write_text("text,label\n" + "".join(f"w{n},{classes[n % 5]}\n" for n in range(50)))
-    main(["fit", "--data=table", "--data.train=a.csv", "--trainer.max_epochs=1", "--trainer.accelerator=cpu"])
+    main(
+        [
+            "fit",
+            "--data=table",
+            "--data.train=a.csv",
+            "--data.task=classification",
+            "--trainer.max_epochs=1",
+            "--trainer.accelerator=cpu",
+        ]
+    )
     path = next(Path().rglob("*.ckpt"))
     main(["predict", f"--ckpt_path={path}", "--data.predict=a.csv", "--trainer.accelerator=cpu"])
     assert sorted(torch.load(path, weights_only=True)["hyper_parameters"]["sizes"]["classes"]) == classes

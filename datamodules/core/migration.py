@@ -144,6 +144,9 @@ class _Format1Store:
             special["speakers"] = {"unknown": meta["sizes"]["speakers"] - 1}
             fitted_meta["own_edges"] = "train.edges" in self.store
         arrays = {name: array for name, array in self.store.arrays.items() if name.startswith("vocabulary.")}
+        if self.corpus == "mind":
+            ids = self.store.group("news.id").arrays
+            arrays |= {f"article_ids.{name}": array for name, array in ids.items()}
         return Store(fitted_meta | {"special": special}, arrays, self.folder).keep_mapped()
 
     def split(self, split: str) -> Store | None:

@@ -279,6 +279,7 @@ class CorpusDataModule(SharedOptions, PreparingSteps, RemembersArguments, Lightn
     def setup(self, stage: str | None = None) -> None:
         if not self._state.expect_checkpoint(fit_loop.checkpoint_to_restore()):
             return
+        self._state.preparation().follow_files()
         splits = self._prepare_for(stage)
         trainer = fit_loop.running_trainer()
         if trainer and trainer.world_size > 1 and dist.is_initialized():
@@ -323,6 +324,7 @@ class CorpusDataModule(SharedOptions, PreparingSteps, RemembersArguments, Lightn
         return self._loader("test")
 
     def predict_dataloader(self) -> Loader:
+        self._state.preparation().follow_files(["predict"])
         return self._loader("predict")
 
     def _loader(self, stage: Stage, split: str | None = None) -> Loader:

@@ -254,8 +254,11 @@ class ModuleState:
             reports.append({f"{split} rows that are also in training": preparation.count_shared(split)})
         finder = preparation.finder
         reports.append({"held-out files left out of training": finder.held_out_among_training})
-        unread = finder.unread
-        reports.append({f"files not read: {', '.join(unread)}": len(unread)})
+        lists = {
+            "files not read": finder.unread,
+            "files that name no split, trained on": finder.trained_unasked,
+        }
+        reports += [{f"{what}: {', '.join(names)}": len(names)} for what, names in lists.items()]
         total: dict[str, int] = {}
         for report in reports:
             for what, count in report.items():

@@ -17,6 +17,9 @@ from datamodules.core.formats.reader import EVERY_COLUMN, read_typed
 from datamodules.criteo.columns import CriteoColumns
 from datamodules.criteo.schema import CATEGORICAL, DENSE
 
+_MISSING = pa.array(["", "NA", "NULL", "null", "nan", "\\N"])
+"""As R, pandas and databases write it."""
+
 Fault = Callable[[int, str], DataError]
 """Words the error for a row."""
 
@@ -124,7 +127,7 @@ def _odd_numbers(texts: pa.Array, refusal: Fault) -> np.ndarray:
     place = pc.index(pc.match_substring_regex(texts, r"^-?\d{1,3}\.\d{3}$"), True).as_py()
     if place >= 0:
         raise refusal(place, ". Is that a decimal or a thousands point?")
-    texts = pc.if_else(pc.equal(texts, ""), "nan", texts)
+    texts = pc.if_else(pc.is_in(texts, _MISSING), "nan", texts)
     try:
         return texts.cast(pa.float32()).to_numpy()
     except pa.ArrowInvalid:
@@ -149,7 +152,7 @@ def _categories(cells: Spans, fault: Fault) -> tuple[np.ndarray, np.ndarray]:
     trimmed = Spans.of(texts)
     values = values.copy()
     values[is_odd], present[is_odd] = read_hex(trimmed)
-    is_wrong = ~present[is_odd] & (trimmed.lengths > 0)
+    is_wrong = ~present[is_odd] & ~np.asarray(pc.is_in(texts, _MISSING))
     if is_wrong.any():
         place = is_wrong.argmax()
         row, column = np.argwhere(is_odd)[place]

@@ -171,7 +171,7 @@ class MindDataModule(CorpusDataModule):
         return {"the training data's digest": digest_of(digests), "the training articles' digest": news}
 
     def examples(self, store: Store, stage: Stage) -> Split:
-        # Training comes first in the numbering, and the others follow in one order, whichever is used first.
+        # The splits are numbered in one order, whichever is used first.
         catalogue = self._catalogue_of([store] if stage == "train" else self.open_stores().values())
         numbers = catalogue.add(store)
         extra_histories = {
@@ -188,7 +188,10 @@ class MindDataModule(CorpusDataModule):
         return Split(self.fixed_plan(stage, len(clicks)), clicks)
 
     def _catalogue(self) -> Catalogue:
-        return self.cached("catalogue", lambda: Catalogue(self._stored_fields))
+        fitted = self.fitted_state
+        return self.cached(
+            "catalogue", lambda: Catalogue(fitted.string_array("article_ids"), self._stored_fields)
+        )
 
     def _catalogue_of(self, stores: Iterable[Store]) -> Catalogue:
         catalogue = self._catalogue()

@@ -28,6 +28,7 @@ def fit(log: Log, histories: Sequence[str], min_count: int, writer: StoreWriter)
     tokens.save(writer)
     writer.meta["sizes"]["vocabulary"] = tokens.size
     writer.meta["added_tokens"] = tokenizer.added
+    writer.append_strings("article_ids", parsed.articles["id"].combine_chunks())
 
 
 def _label_fields(log: Log) -> list[str]:

@@ -17,6 +17,7 @@ from datamodules.table.numbers import NUMBER, matches
 _WHOLE = re.compile(r"([-+]?)(0|[1-9]\d*)(\.0*)?")
 _NO_VALUE = {"", "nan", "#n/a", "#div/0!", "#value!", "#ref!"}
 _LIST = r"""\[\s*((-?[\d.]+|'[^']*'|"[^"]*"|true|false|True|False)[\s,]*)*\]|\(.*,\s*\)"""
+_MARK_OF_NO_LABEL = r"(?i:na|n/a|<na>|null|none|\\N)|[-?.]+|-100(\.0*)?"
 _MINUS_ONE = r"-1(\.0*)?"
 _MINUS_ONE_HINT = 'Set minus_one="unlabelled" to leave such rows out, or minus_one="class" if it is a class.'
 
@@ -73,9 +74,27 @@ def refuse_doubtful_minus_one(blocks: Sequence[Cells], label: str) -> None:
     spellings = dict(zip(_keys(distinct), distinct.to_pylist(), strict=True))
     others = set(spellings) - {"-1"}
     are_numbered_from_zero = {"0", "2"} <= others and all(key.isdecimal() for key in others)
-    if "-1" in spellings and are_numbered_from_zero:
+    if "-1" not in spellings:
+        return
+    if are_numbered_from_zero:
         cells, row = _first_with(blocks, label, spellings["-1"])
         raise cells.error(row, f"{label} is -1, beside classes that are numbered from 0. {_MINUS_ONE_HINT}")
+    with_other_labels = {id(cells.source) for cells in blocks if not is_minus_one(cells, label).all()}
+    for cells in blocks:
+        if id(cells.source) not in with_other_labels and "0" in others:
+            raise cells.error(0, f"{label} is -1 in all of this file. {_MINUS_ONE_HINT}")
+
+
+def refuse_marks_of_no_label(blocks: Sequence[Cells], label: str) -> None:
+    """Beside classes that are all numbers, R's `NA` or a database's `NULL` is none, and nor is -100."""
+    distinct = _distinct(blocks, label)
+    is_mark = matches(distinct, _MARK_OF_NO_LABEL)
+    are_numbers = matches(distinct.filter(~is_mark), r"\d+(\.0*)?")
+    if is_mark.any() and len(are_numbers) > 1 and are_numbers.all():
+        value = distinct[int(is_mark.argmax())].as_py()
+        cells, row = _first_with(blocks, label, value)
+        cause = f"{label} is {quote(value)}, which marks a row with no label."
+        raise cells.error(row, f"{cause} Remove such rows or give them a class's name, as with a transform.")
 
 
 def _keys(spellings: pa.Array) -> list[str]:

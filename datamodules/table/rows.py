@@ -131,6 +131,8 @@ def with_task(rows: TableRows) -> TableRows:
     if label is None:
         return replace(rows, schema=replace(rows.schema, task=None))
     task = rows.schema.task or labels.infer_task(rows.blocks, label)
+    if task == "classification" and label not in rows.blocks[0].class_names:
+        labels.refuse_marks_of_no_label(rows.blocks, label)
     if task == "classification" and rows.schema.minus_one is None:
         labels.refuse_doubtful_minus_one(rows.blocks, label)
     return replace(rows, schema=replace(rows.schema, task=task))

@@ -136,31 +136,29 @@ class Contract:
 
     # The fitted state
 
-    def test_a_checkpoint_is_enough_to_read_a_new_file(self, data: Any, tmp_path: Path) -> None:
-        new_files = tmp_path / "new"
-        new_files.mkdir()
-        for file in data.raw_sources(data.origin_of(data.split_for("predict"))):
-            with file.open() as stream:
-                (new_files / file.plain_name).write_bytes(stream.read())
+    def test_a_checkpoint_is_enough_to_read_a_new_file(self, case: Case, data: Any, tmp_path: Path) -> None:
+        def rows_to_predict(module: Any) -> list[Any]:
+            return _sorted_rows([case.rows(batch) for batch in module.predict_dataloader()])
+
+        options = {"predict": copy_of_input(data, tmp_path / "new"), "cache_dir": data.cache_dir}
         trainer = quiet_trainer(max_epochs=1)
         trainer.fit(Probe(), data)
         path = tmp_path / "model.ckpt"
         trainer.save_checkpoint(path)
         torch.load(path, weights_only=True)
         data.save_fitted(tmp_path / "fitted.pt")
-        expected = digests(replace(data, predict=new_files).predict_dataloader())
+        expected = rows_to_predict(replace(data, **options))
         assert expected
 
         shutil.rmtree(tmp_path / "raw")
         shutil.rmtree(tmp_path / "cache")
-        options = {"predict": new_files, "cache_dir": data.cache_dir, "batch_size": data.batch_size}
-        model = Probe()
-        quiet_trainer().predict(model, type(data).load_from_checkpoint(path, **options), ckpt_path=path)
-        assert model.predicted == expected
+        restored = type(data).load_from_checkpoint(path, **options)
+        quiet_trainer().predict(Probe(), restored, ckpt_path=path)
+        assert rows_to_predict(restored) == expected
         for fitted in (path, tmp_path / "fitted.pt"):
             shipped = type(data)(fitted=fitted, **options)
             assert shipped.sizes == data.sizes
-            assert digests(shipped.predict_dataloader()) == expected
+            assert rows_to_predict(shipped) == expected
 
     @pytest.mark.parametrize("command", ["fit", "validate", "test", "predict"])
     def test_a_model_of_another_vocabulary_is_refused(self, data: Any, command: str) -> None:
@@ -205,6 +203,15 @@ class Contract:
 
 def _global_random_states() -> list[Any]:
     return [random.getstate(), pickle.dumps(np.random.get_state()), digest(torch.get_rng_state())]
+
+
+def copy_of_input(data: Any, folder: Path) -> Path:
+    """The files that `data` predicts on, in a new folder."""
+    folder.mkdir()
+    for file in data.raw_sources(data.origin_of(data.split_for("predict"))):
+        with file.open() as stream:
+            (folder / file.plain_name).write_bytes(stream.read())
+    return folder
 
 
 def _sorted_rows(batches: list[list[Any]]) -> list[Any]:

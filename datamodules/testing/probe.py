@@ -39,7 +39,6 @@ class Probe(LightningModule):
         self.trained: list[list[int]] = []
         self.digests: list[str] = []
         self.evaluated: list[list[int]] = []
-        self.predicted: list[str] = []
 
     def training_step(self, batch: Any) -> torch.Tensor:
         self.trained.append(batch.example_id.tolist())
@@ -55,7 +54,6 @@ class Probe(LightningModule):
     test_step = validation_step
 
     def predict_step(self, batch: Any) -> torch.Tensor:
-        self.predicted.append(digest(batch))
         return batch.example_id
 
     def configure_optimizers(self) -> Any:
@@ -66,5 +64,9 @@ class Probe(LightningModule):
 
 def quiet_trainer(**options: Any) -> Trainer:
     quiet: dict[str, Any] = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
-    defaults: dict[str, Any] = {"accelerator": "cpu", "enable_checkpointing": False, "num_sanity_val_steps": 0}
+    defaults: dict[str, Any] = {
+        "accelerator": "cpu",
+        "enable_checkpointing": False,
+        "num_sanity_val_steps": 0,
+    }
     return Trainer(**(quiet | defaults | options))

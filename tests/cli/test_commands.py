@@ -150,7 +150,7 @@ def test_print_config_prepares_nothing_and_its_output_runs(fit, tmp_path, capsys
     assert yaml.safe_load(text)["data"]["init_args"]["title_length"] == 7
     assert not (tmp_path / "cache").exists()
     main(["prepare", "--config", "run.yaml"])
-    assert len(list(tmp_path.glob("cache/stores/*/manifest.json"))) == 1
+    assert len(list(tmp_path.glob("cache/stores/*-train-*/manifest.json"))) == 1
     main(["fit", "--config", "run.yaml"])
     main(["test", "--config", "lightning_logs/version_0/config.yaml", "--ckpt_path", checkpoint(0, 12)])
     assert last_metrics(1)["test/auc"] == last_metrics(0)["val/auc"]

@@ -151,3 +151,33 @@ def test_options_of_a_subclass_keep_their_types(data):
     assert (own.width, own.notes) == (loaded.width, loaded.notes) == (5, Path("mine"))
     with pytest.raises(DataError, match="Unknown width"):
         WithOwnOptions(width="wide")
+
+
+def test_a_module_that_is_used_again_sees_its_files_change(data):
+    data.predict = write("today.csv", "text\na\nb\nc\n")
+    data.test = write("scored.csv", "text,label\na,north\n")
+    sizes = data.sizes
+    write("today.csv", "text\na\n")
+    assert len(data.predict_dataloader().dataset) == 1
+    write("scored.csv", "text,label\na,north\nb,south\n")
+    add_rows()
+    model = Probe()
+    quiet_trainer().test(model, data)
+    assert (len(model.evaluated[0]), data.sizes) == (2, sizes)
+    assert len(data.train_dataloader().dataset) + len(data.val_dataloader().dataset) == 210
+
+
+def test_a_loader_that_was_made_beforehand_is_checked_against_ckpt_path(data):
+    path = trained(Probe(), data)
+    assert quiet_trainer().predict(Probe(), data.predict_dataloader(), ckpt_path=path)
+    with pytest.raises(DataError, match="The checkpoint was made for another vocabulary"):
+        quiet_trainer().predict(Probe(), replace(data, min_count=1).predict_dataloader(), ckpt_path=path)
+
+
+def test_a_checkpoint_holds_the_state_that_its_weights_were_trained_with(data):
+    model = Probe()
+    trainer = quiet_trainer(max_epochs=1)
+    trainer.fit(model, data)
+    trainer.test(model, replace(data, min_count=1))
+    trainer.save_checkpoint("model.ckpt")
+    assert TableDataModule(fitted="model.ckpt").sizes == data.sizes

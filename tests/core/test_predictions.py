@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader
 from datamodules import DataError, PredictionWriter
 from datamodules.cli import main
 from models._shared.base import ReferenceModel
-from tests.helpers import Tiny, finish, python, quiet_trainer
+from tests.helpers import Numbers, Tiny, finish, python, quiet_trainer
 
 
 class Returns(LightningModule):
@@ -225,7 +225,7 @@ def test_rows_beyond_a_limit_are_left_out():
 def test_input_rows_are_written_even_if_none_has_an_example():
     data = Tiny()
     data.rows_to_predict = lambda: pa.table({"example_id": pa.nulls(2, pa.int64()), "name": ["a", "b"]})
-    data.predict_dataloader = lambda: iter([{"example_id": torch.arange(0)}])
+    data.predict_dataloader = lambda: iter([Numbers(torch.arange(0), 0)])
     predict(Doubles(), data)
     assert read() == [["example_id", "name"], ["", "a"], ["", "b"]]
 
@@ -270,7 +270,7 @@ def test_a_reference_model_writes_once_and_leaves_nothing_on_the_trainer():
 
     trainer.fit(Reference({}), Tiny())
     trainer.save_checkpoint("fit.ckpt", weights_only=False)
-    assert trainer.callbacks == []
+    assert not any(isinstance(callback, PredictionWriter) for callback in trainer.callbacks)
     assert torch.load("fit.ckpt")["callbacks"] == {}
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")

@@ -11,6 +11,7 @@ import torch
 import datamodules
 from datamodules import DataError
 from datamodules.core.storage.store import Store
+from datamodules.testing.contract import copy_of_input
 from datamodules.testing.probe import digests
 from tests.helpers import Probe, quiet_trainer
 
@@ -59,12 +60,7 @@ def test_a_format_1_checkpoint_resumes_in_mid_epoch_with_the_same_batches_and_we
 @pytest.mark.parametrize("name", [name for name in CASES if name != "criteo-binaries"])
 def test_a_format_1_checkpoint_reads_a_new_file_with_only_its_store(name):
     stored = Stored(name)
-    data = stored.module(fitted="model.ckpt")
-    Path("new").mkdir()
-    for file in data.raw_sources(data.origin_of(data.split_for("predict"))):
-        with file.open() as stream:
-            Path("new", file.plain_name).write_bytes(stream.read())
-    new = Path("new").absolute()
+    new = copy_of_input(stored.module(fitted="model.ckpt"), Path("new").absolute())
     expected = digests(stored.module(fitted="model.ckpt", predict=new).predict_dataloader())
     shutil.rmtree("raw")
     shipped = stored.module(fitted="model.ckpt", predict=new)

@@ -54,6 +54,7 @@ SPELLINGS = {
     "row ids": lambda rows: tsv([[str(100 + n), *row[1:]] for n, row in enumerate(rows)]),
     "row ids and labels": lambda rows: tsv([[str(n), *row] for n, row in enumerate(rows)]),
     "empty labels": lambda rows: tsv([NAMES, *(["", *row[1:]] for row in rows)], ","),
+    "R": lambda rows: tsv([[cell or "NA" for cell in row] for row in rows], ","),
     "trailing separator": lambda rows: tsv([[*row[1:], ""] for row in rows], ","),
 }
 

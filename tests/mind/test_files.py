@@ -236,7 +236,7 @@ def test_ids_may_be_any_text(clean, tmp_path):
     dev = [[f"req_{row[0]}", *row[1:]] for row in DEV]
     files = {"train": TRAIN, "dev": dev, "news": NEWS, "dev_news": DEV_NEWS}
     data = MindDataModule(
-        root=write_by_hand(tmp_path, **{name: renamed(rows) for name, rows in files.items()})
+        root=write_by_hand(tmp_path / "own", **{name: renamed(rows) for name, rows in files.items()})
     )
     plain = MindDataModule(root=clean)
     assert data.news_ids == [name.replace("N", "0f-a-") for name in plain.news_ids]
@@ -252,3 +252,12 @@ def test_times_may_be_seconds_or_milliseconds_since_1970(clean, tmp_path, unit):
     train = [[*row[:2], str(since_1970(row[2])), *row[3:]] for row in TRAIN]
     root = write_by_hand(tmp_path / "numbers", train)
     assert content(root, hold_out_last_day=True) == content(clean, hold_out_last_day=True)
+
+
+def test_training_articles_keep_their_numbers_without_the_training_files(clean, tmp_path):
+    data = MindDataModule(root=clean)
+    data.save_fitted("fitted.pt")
+    new = write_by_hand(tmp_path / "new", dev_news=DEV_NEWS[::-1]) / "dev"
+    shipped = MindDataModule(fitted="fitted.pt", predict=new)
+    assert digest(list(shipped.predict_dataloader())) == digest(list(data.val_dataloader()))
+    assert shipped.news_ids == ["<pad>", "N1", "N2", "N3", "N4", "N5", "N6", "N7"]

@@ -20,7 +20,7 @@ def rows(batch):
         (
             int(number),
             [column[row][mask[row]].tolist() for column in batch.inputs.values()],
-            batch.labels[row].item(),
+            None if batch.labels is None else batch.labels[row].item(),
         )
         for row, number in enumerate(batch.example_id)
     ]

@@ -6,6 +6,7 @@ import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from datamodules import DataError, TableDataModule
@@ -206,3 +207,61 @@ def test_a_transform_keeps_its_own_error():
             "a.csv", spelt([HEADER, *ROWS]), transform=lambda row: Path("stopwords.txt").read_text()
         ).prepare_data()
     assert "cache" not in str(caught.value)
+
+
+def test_a_folder_as_other_tools_leave_it():
+    for name, rows in {
+        "trainset": ROWS[:9],
+        "extra": ROWS[9:12],
+        "devset": ROWS[12:17],
+        "testdata": ROWS[17:],
+    }.items():
+        write(f"root/{name}.csv", spelt([HEADER, *rows]))
+    write("root/part-00000.csv", "")
+    write("root/cache-0123456789abcdef.arrow", "")
+    data = TableDataModule(root="root")
+    assert [len(examples(data, stage)) for stage in ("train", "val", "test")] == [12, 5, 3]
+    assert data.report["files that name no split, trained on: extra.csv"] == 1
+    assert data.report["files not read: cache-0123456789abcdef.arrow, part-00000.csv"] == 2
+
+
+def test_a_training_file_of_only_minus_one_needs_a_choice():
+    write("root/train.jsonl", json_lines([0, 1] * 9))
+    write("root/unsupervised.jsonl", json_lines([-1] * 4))
+    with pytest.raises(DataError, match=r"unsupervised.jsonl, line 1: .*minus_one"):
+        TableDataModule(root="root").prepare_data()
+
+
+@pytest.mark.parametrize("mark", ["NA", "NULL", "\\N", "-100", "-----"])
+def test_a_mark_for_no_label_is_no_class(mark):
+    with pytest.raises(DataError, match=r"line 6: .*marks a row with no label"):
+        both("a.csv", labelled([0, 1, 0, 1, mark, 0])).prepare_data()
+
+
+def test_rows_that_r_has_numbered():
+    content = '"text"\t"label"\n' + "".join(
+        f'"{n}"\t"{text}"\t"{x}"\n' for n, (text, x) in enumerate(ROWS, 1)
+    )
+    assert examples(both("a.tsv", content)) == list(map(tuple, ROWS))
+
+
+FRAME = pd.DataFrame(ROWS, columns=HEADER)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        *(
+            ("a.json", FRAME.to_json(orient=form), 'orient="records"')
+            for form in ("columns", "index", "split", "table")
+        ),
+        ("a.csv", FRAME.to_parquet(), r"should end in \.parquet"),
+        ("a.csv", gzip.compress(b"text,label"), r"should end in \.gz"),
+        ("a.parquet", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        ("a.csv", 'text,label\n"say \\"a, b\\" now",x\n', "must be doubled"),
+    ],
+    ids=range(8),
+)
+def test_a_form_that_is_not_read_is_named(name, content, message):
+    with pytest.raises(DataError, match=message):
+        both(name, content).prepare_data()

@@ -12,6 +12,10 @@ from datamodules.core.formats.lines import Block, read_blocks, require_text
 from datamodules.core.sources.files import RawFile
 
 _SPACE = re.compile(r"\s*")
+_WHOLE_TABLE = re.compile(
+    rb'\{\s*\n\s*"|\{"[^"]*":\{"0":.*,"1":|\{"0":\{|\{"columns":\[.*"(index|data)":|\{"schema":\{"fields":'
+)
+"""How an indented object starts, and pandas' other forms."""
 _PLAIN = json.JSONDecoder()
 _NUMBERS_AS_WRITTEN = json.JSONDecoder(parse_float=str, parse_int=str)
 
@@ -26,6 +30,11 @@ def json_records(
     if start.startswith(b"["):
         yield from _ArrayReader(file, decoder, size or lines.BLOCK_BYTES).blocks()
         return
+    if _WHOLE_TABLE.match(start):
+        raise DataError(
+            f"{file} is one JSON object, and not one record a line or one array of records. "
+            'Save just the records, as pandas does with orient="records".'
+        )
     for block in read_blocks(file, size):
         line_numbers, records = _one_a_line(block, decoder.decode)
         if records:

@@ -103,6 +103,8 @@ class NamedColumns(Columns):
             line, names = self._header_row(rows)
             first_line = line + 1 + "".join(names).count("\n")
             width = usual_width(rows)
+            if _has_row_names(names, [row for row in rows if row.line > line]):
+                names = ["", *names]
             while len(names) > width and not names[-1].strip():  # only the header ends with a separator
                 names = names[:-1]
         places = self.places(names, f"{file}, line {line}")
@@ -137,6 +139,12 @@ class NamedColumns(Columns):
         full = [row for row in rows if len(row.cells) == width and all(map(str.strip, row.cells[1:2]))]
         named = self._rows_with_the_names(rows) if self.required else []
         return (named or full or rows)[0]
+
+
+def _has_row_names(header: Sequence[str], rows: Sequence[Row]) -> bool:
+    """R's `write.table` numbers its rows, in a column that its header leaves out."""
+    numbers = [row.cells[0] for row in rows if len(row.cells) == len(header) + 1]
+    return len(rows) > 1 and len(set(filter(str.isdecimal, numbers))) == len(rows)
 
 
 def _plain(name: str) -> str:
@@ -273,6 +281,7 @@ def parse_rows(block: Block, separator: str, quoted: bool, strict: bool) -> Iter
             line = block.first_line + reader.line_num
     except csv.Error as error:
         cause = f"a quoted cell is not closed properly ({error})."
-        raise bad_line(
-            block.file, line, f"{cause} In a table whose quotes are text, set quoted=False."
-        ) from None
+        hint = "In a table whose quotes are text, set quoted=False."
+        if b'\\"' in block.data:
+            hint = "A quote inside a cell must be doubled, and not written as \\\". In Spark, set escape to '\"'."
+        raise bad_line(block.file, line, f"{cause} {hint}") from None

@@ -14,6 +14,7 @@ from datamodules.core.sources.files import RawFile
 BLOCK_BYTES = 8 << 20
 MAX_LINE_BYTES = 64 << 20
 _SNIFFED_BYTES = 8000
+_MARKS_OF_FORMATS = {b"PAR1\x15": ".parquet", b"\x1f\x8b\x08": ".gz", b"PK\x03\x04": ".zip or .xlsx"}
 _ENCODING_HINT = 'Save it as UTF-8, or set encoding, such as encoding="latin-1" or "utf-16".'
 
 
@@ -44,6 +45,9 @@ class Block(NamedTuple):
 
 def require_text(file: RawFile, start: bytes) -> None:
     """Refuse binary data, given the first bytes of a file."""
+    for mark, ending in _MARKS_OF_FORMATS.items():
+        if start.startswith(mark):
+            raise DataError(f"{file} is not text. It is binary, and its name should end in {ending}.")
     sample = start[:_SNIFFED_BYTES]
     stray_zeros = max(1, len(sample) // 1000)  # scraped text has a few, and random bytes four times as many
     if sample.count(0) > stray_zeros:

@@ -22,7 +22,7 @@ from datamodules.core.sources.memory import InMemory
 _ROWS_AT_ONCE = 1 << 15
 _FORMATS = {
     "json": (".jsonl", ".ndjson", ".json"),
-    "parquet": (".parquet", ".pq"),
+    "parquet": (".parquet", ".pq", ".parquet.gzip", ".parquet.snappy"),
     "arrow": (".arrow", ".feather", ".ipc"),
     "spreadsheet": names.SPREADSHEET_ENDINGS,
     "delimited": (".csv", ".tsv", ".tab"),

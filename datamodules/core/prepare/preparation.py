@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -97,6 +98,28 @@ class Preparation:
         for known in (self.stores, self._keys, self._transformed):
             known.pop(split, None)
 
+    def follow_files(self, roles: Iterable[str] | None = None) -> None:
+        """Let go of the stores whose files have changed since they were opened. The fitted state stays."""
+        roles = [role for role in self._stamps if roles is None or role in roles]
+        for role in roles:
+            self.finder.look_again(role)
+        for role in roles:
+            with suppress(DataError):  # a store outlives its files
+                is_in_memory = role == "predict" and None in self._stamps[role]
+                if is_in_memory or self._stamps_now(role) != self._stamps[role]:
+                    self._forget_files(role)
+
+    def _forget_files(self, role: str) -> None:
+        self._keys.pop(role, None)
+        self._transformed.pop(role, None)
+        self.stores = {
+            split: store
+            for split, store in self.stores.items()
+            if role not in self.inputs(self.origin(split))
+        }
+        if role == "train":
+            vars(self).pop("held_out", None)
+
     # Keys
 
     def inputs(self, origin: str) -> list[str]:
@@ -143,8 +166,7 @@ class Preparation:
             stamps = zip(self.finder.sources(role), self._stamps[role], self._stamps_now(role), strict=True)
             for source, before, now in stamps:
                 if before != now:
-                    del self._keys[role]
-                    self._transformed.pop(role, None)
+                    self._forget_files(role)
                     raise DataError(f"{source} changed while it was being read. Run again.")
 
     def _run_transform(self, role: str) -> list[Any]:

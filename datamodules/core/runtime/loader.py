@@ -80,6 +80,7 @@ class Loader(Generic[Batch]):
     ) -> None:
         self.plan = plan
         self.fitted = fitted
+        self._checked_checkpoint: Any = None
         self.gather = gather
         self.prefetch = prefetch
         self.sharded = sharded and not (isinstance(gather, PerRank) and gather.same_rows)
@@ -102,6 +103,9 @@ class Loader(Generic[Batch]):
         trainer = fit_loop.running_trainer()
         if self.fitted and trainer and fit_loop.is_feeding_a_model():
             self.fitted.require_fitting(trainer.lightning_module)
+            if trainer.ckpt_path not in (None, self._checked_checkpoint):
+                self.fitted.require_fitting_checkpoint(trainer.ckpt_path)
+                self._checked_checkpoint = trainer.ckpt_path
         steps = plan.batches(epoch, self._shard(), start)
         gpu = _gpu()
         gather = self.gather.gather_for(current_shard()) if isinstance(self.gather, PerRank) else self.gather

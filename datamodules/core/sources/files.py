@@ -26,6 +26,8 @@ from datamodules.core.storage.store import digest_of, whole_folder
 INSIDE = "!/"
 """Follows the name of a zip that is inside a zip."""
 _CLOCK_TICK = 0.02
+_LFS_POINTER = b"version https://git-lfs"
+_LARGEST_POINTER = 1024
 _UNREADABLE = (
     OSError,
     EOFError,
@@ -115,6 +117,7 @@ class RawFile:
         """Its bytes, unpacked."""
         with reading(self), ExitStack() as stack:
             outermost = stack.enter_context(self.path.open("rb"))
+            self._require_content(outermost)
             stream: IO[bytes] = outermost
             if self.member and archives.is_tar(self.path.name):
                 stream = stack.enter_context(self._in_tar(outermost))
@@ -126,6 +129,14 @@ class RawFile:
             if codec := archives.codec_of(self.name):
                 stream = archives.decompressed(stream, codec, self.path, outermost)
             yield stream
+
+    def _require_content(self, stream: IO[bytes]) -> None:
+        if isinstance(self.path, Path) and self.packed_size < _LARGEST_POINTER:
+            if stream.read(len(_LFS_POINTER)) == _LFS_POINTER:
+                raise DataError(
+                    f"{self.path} is only a pointer of Git LFS. Get the file with `git lfs pull`."
+                )
+            stream.seek(0)
 
     @contextmanager
     def open_text(self) -> Iterator[IO[bytes]]:

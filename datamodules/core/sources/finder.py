@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -76,6 +77,14 @@ class Finder:
             self._sources[role] = self._named_sources(role)
         return self._sources[role]
 
+    def look_again(self, role: str) -> None:
+        """List a role's files anew. If they are gone, what was found before stays."""
+        with suppress(DataError):
+            if role != "train" and role in self.named:
+                self._sources[role] = self._named_sources(role)
+            elif role == "train":
+                self.all_sources = self._find_all()
+
     def rename(self, role: str, data: Any) -> None:
         """Follow an option that has changed, and that does not bear on training."""
         self._sources.pop(role, None)
@@ -86,6 +95,10 @@ class Finder:
     @cached_property
     def all_sources(self) -> Sources:
         """Of training, and of whatever is found with it. No held-out file is among the training files."""
+        return self._find_all()
+
+    def _find_all(self) -> Sources:
+        self.held_out_among_training = 0
         if "train" in self.named:
             found = self._named_training()
             if self.variant.keeps_held_out and "val" not in found and "val" not in self.named:
@@ -119,6 +132,17 @@ class Finder:
             if file not in read and (file.member or file.path not in archives_read)
         ]
         return list(dict.fromkeys(unread))
+
+    @property
+    def trained_unasked(self) -> list[str]:
+        """Training files with no split in their name, beside some that say train."""
+        training = vars(self).get("all_sources", {}).get("train", [])
+        listing = [
+            self._listed[file] for file in training if isinstance(file, RawFile) and file in self._listed
+        ]
+        if not any(listed.split == "train" for listed in listing):
+            return []
+        return [listed.relative for listed in listing if listed.split is None and not listed.is_named]
 
     def _without(self, training: list[Any], held_out: list[Any]) -> list[Any]:
         taken = {key for source in held_out for key in _identities(source)}
@@ -159,8 +183,8 @@ class Finder:
         for place in places:
             if not isinstance(place, str | Path):
                 raise DataError(
-                    f"{role} is a {type(place).__name__}. Give paths, a DataFrame, an Arrow table, "
-                    "a datasets.Dataset or a list of dicts."
+                    f"{role} {'is' if place is data else 'lists'} a {type(place).__name__}. Give paths, or just "
+                    "one DataFrame, Arrow table, datasets.Dataset (one split of a DatasetDict) or list of dicts."
                 )
             if place == memory.PLACEHOLDER:
                 raise DataError(

@@ -61,13 +61,14 @@ class InMemory:
     def _as_table(self) -> pa.Table:
         if not hasattr(self.data, "iloc"):
             return pa.table(self.data)
+        frame = self.data if hasattr(self.data, "columns") else self.data.to_frame(self.data.name or "text")
         columns = []
-        for _, column in self.data.items():
+        for _, column in frame.items():
             try:
                 columns.append(pa.array(column, from_pandas=True))
             except (pa.ArrowException, OverflowError):  # pandas allows mixed types in a column
                 columns.append(pa.array(column.astype("string"), from_pandas=True))
-        return pa.table(columns, names=[str(name) for name in self.data.columns])
+        return pa.table(columns, names=[str(name) for name in frame.columns])
 
     def stamp(self) -> None:
         """There is no cheap sign of an edit."""

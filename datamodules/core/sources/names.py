@@ -6,9 +6,12 @@ from datamodules.core.errors import DataError
 from datamodules.core.sources.archives import plain_name
 
 SPLIT_WORDS = {
-    "train": ("train", "training"),
-    "val": ("val", "valid", "validation", "dev", "eval", "evaluation", "heldout", "holdout"),
-    "test": ("test", "testing"),
+    "train": ("train", "training", "trainset", "traindata"),
+    "val": (
+        *("val", "valid", "validation", "dev", "eval", "evaluation", "heldout", "holdout"),
+        *("valset", "validset", "validationset", "devset", "evalset", "valdata", "devdata"),
+    ),
+    "test": ("test", "testing", "testset", "testdata", "devtest", "testa", "testb", "tst"),
 }
 _SPLIT_OF_WORD = {word: split for split, words in SPLIT_WORDS.items() for word in words}
 SPLIT_WORD = f"({'|'.join(_SPLIT_OF_WORD)})"
@@ -16,7 +19,7 @@ SPLIT_WORD = f"({'|'.join(_SPLIT_OF_WORD)})"
 
 RECORD_ENDINGS = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".arrow", ".feather", ".xlsx")
 SPREADSHEET_ENDINGS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
-TABLE_NAMES = r".*\.(csv|tsv|tab|txt|json|jsonl|ndjson|parquet|pq|arrow|feather|ipc|xls[xmb]?|ods)|[^.]*"
+TABLE_NAMES = r".*\.(csv|tsv|tab|txt|json|jsonl|ndjson|parquet|pq|arrow|feather|ipc|xls[xmb]?|ods)|[^.]*|.*\.parquet\.(gzip|snappy)"
 """A pattern for the names that a table may have."""
 BINARY_ENDINGS = (
     *(".bin", ".idx", ".npy", ".npz", ".pt", ".pth", ".ckpt", ".safetensors", ".h5", ".hdf5", ".onnx"),
@@ -33,6 +36,7 @@ _ABOUT_THE_DATA = re.compile(
     r"|licen[cs]e[-_.](mit|apache|bsd|gpl|cc|data)\b.*"
     r"|_(success|metadata|common_metadata|started_\d+|committed_\d+)"
     r"|(dataset_infos?|dataset_dict|state|dataset-metadata)\.json"
+    r"|cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow|(eval|train|all|test)_results\.json"
     r"|(md5|sha\d+)sums?(\.txt)?|.*\.(crc|md5|sha256|lock|part)"
     r"|sample_?submission\.csv|thumbs\.db|desktop\.ini|~\$.*"
 )

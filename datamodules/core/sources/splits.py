@@ -50,6 +50,8 @@ def _can_be_data(listed: Listed, variant: Variant) -> bool:
     name = listed.file.plain_name
     if listed.is_hidden or names.is_about_the_data(name) or archives.is_zip(name) or archives.is_tar(name):
         return False
+    if not listed.size and re.match(r"part-|\d+_\d+$", name):
+        return False  # Spark and Hive write a file for an empty partition too
     if variant.data_names == ".*":
         return not name.endswith(names.BINARY_ENDINGS)
     return bool(re.fullmatch(variant.data_names, name))

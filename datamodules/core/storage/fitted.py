@@ -102,6 +102,15 @@ def is_saved_state(value: Any) -> bool:
     )
 
 
+def is_same_state(first: Saved, second: Saved) -> bool:
+    """Whether two results of `pack` have learnt the same."""
+
+    def content(saved: Saved) -> Any:
+        return saved["meta"], {name: array["digest"] for name, array in saved["arrays"].items()}
+
+    return content(first) == content(second)
+
+
 def read_checkpoint(path: str | Path) -> dict[str, Any]:
     """A checkpoint, or a file of `save_fitted`. The tensors of a local file are read only when used."""
     shown = without_credentials(str(path))
