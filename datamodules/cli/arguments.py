@@ -36,9 +36,9 @@ def expand(command: str, flags: list[str]) -> list[str]:
     fitted = _data_option(rest, "fitted")
     restored_config: dict[str, Any] = {}
     if checkpoint and checkpoint not in _NAMED_CHECKPOINTS:
-        has_new_root = _data_option(rest, "root") is not None
-        preset, restored_config, has_state = from_checkpoint(command, checkpoint, preset, has_new_root)
-        if has_state and not has_new_root:
+        given = [name for name in ("root", *SPLIT_OPTIONS) if _data_option(rest, name)]
+        preset, restored_config, has_state = from_checkpoint(command, checkpoint, preset, given)
+        if has_state and "root" not in given:
             rest += _paths_from_here(rest)
         if has_state and not fitted:  # the model is built from the data's sizes before the Trainer restores
             rest += ["--data.init_args.fitted", checkpoint]

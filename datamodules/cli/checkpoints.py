@@ -1,6 +1,7 @@
 """The configs that restore a checkpoint's data, model and run."""
 
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,7 +23,8 @@ class Restored(NamedTuple):
     has_fitted_state: bool
 
 
-def from_checkpoint(command: str, path: str, preset: str | None, has_new_root: bool) -> Restored:
+def from_checkpoint(command: str, path: str, preset: str | None, given: Collection[str]) -> Restored:
+    """`given` has the options for files that the command line sets."""
     checkpoint = read_checkpoint(path)
     run = dict(checkpoint.get(CONFIG_KEY, {}))
     saved_preset = run.pop("preset", None)
@@ -32,7 +34,7 @@ def from_checkpoint(command: str, path: str, preset: str | None, has_new_root: b
 
     data_options = dict(checkpoint.get("datamodule_hyper_parameters") or {})
     if data_class:
-        data_options = _usable_here(data_options, command, has_new_root)
+        data_options = _usable_here(data_options, command, given)
     config = {
         "data": _section(data_options, data_class),
         "model": _section(checkpoint.get("hyper_parameters") or {}, run.pop("model_class", None)),
@@ -48,7 +50,7 @@ def from_checkpoint(command: str, path: str, preset: str | None, has_new_root: b
 def from_fitted(path: str, preset: str | None) -> Restored:
     """For `--data.fitted`: only the options that shaped the state, and none of the files."""
     checkpoint = read_checkpoint(path)
-    state = _state_in(checkpoint) or checkpoint.get(SPARE_KEY, {})
+    state = _state_in(checkpoint) or checkpoint.get(f"{SPARE_KEY}_0", {})
     options = state.get("options", {})
     config = {"data": {"init_args": options}} if options else {}
     saved_preset = checkpoint.get(CONFIG_KEY, {}).get("preset")
@@ -58,18 +60,25 @@ def from_fitted(path: str, preset: str | None) -> Restored:
 def _state_in(checkpoint: Config) -> Config:
     """That of the run's own DataModule, if it was one of ours."""
     return next(
-        (state for key, state in checkpoint.items() if key != SPARE_KEY and is_saved_state(state)), {}
+        (
+            state
+            for key, state in checkpoint.items()
+            if not key.startswith(SPARE_KEY) and is_saved_state(state)
+        ),
+        {},
     )
 
 
-def _usable_here(options: Config, command: str, has_new_root: bool) -> Config:
+def _usable_here(options: Config, command: str, given: Collection[str]) -> Config:
     """A checkpoint may have come from another machine."""
     dropped = {"fitted"}
     if command != "fit":
         dropped.add("scheduler")
     if options.get("cache_dir") and not _can_be_used(Path(options["cache_dir"]).expanduser().absolute()):
         dropped.add("cache_dir")
-    if has_new_root and not options.get("root"):  # they are absolute paths, which would win over it
+    if "test" in given or "val" in given:
+        dropped.add("predict")
+    if "root" in given and not options.get("root"):  # they are absolute paths, which would win over it
         dropped.update(SPLIT_OPTIONS)
     return {name: value for name, value in options.items() if name not in dropped}
 

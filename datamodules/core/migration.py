@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from datamodules.core.errors import DataError
-from datamodules.core.prepare.preparation import Preparation
+from datamodules.core.prepare.preparation import FITTED, Preparation
 from datamodules.core.sources.published import Pending
 from datamodules.core.storage.cache import cache_folder, open_checked
 from datamodules.core.storage.fitted import SavedState
@@ -231,7 +231,7 @@ def _has_tokenizer(store: _Format1Store, preparation: Preparation) -> bool:
 
 
 def _has_training(store: _Format1Store, preparation: Preparation, options: Options) -> bool:
-    has_files = all(store.has_files(preparation, role, options) for role in preparation.inputs("train"))
+    has_files = all(store.has_files(preparation, role, options) for role in preparation.inputs(FITTED))
     return has_files and store.has_hold_out(preparation)
 
 
@@ -316,7 +316,7 @@ def _migrated_split(
     if is_from_training and origin["held_out"] and preparation.held_out:
         raise DataError(
             f"The checkpoint's hold-out is in the store {origin['folder']}, which is gone or was made from "
-            "other files or options. A new hold-out would score the model on its training rows. Name one "
+            "other files or options. A new hold-out could score the model on its training rows. Name one "
             "with val."
         )
     return None

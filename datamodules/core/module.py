@@ -17,7 +17,7 @@ from lightning.pytorch import LightningDataModule
 from datamodules.core.describe import plots, text
 from datamodules.core.describe.statistics import Statistics
 from datamodules.core.errors import DataError, unknown
-from datamodules.core.options import FIXED_IN_MID_EPOCH, select
+from datamodules.core.options import FIXED_IN_MID_EPOCH, Shapes, select
 from datamodules.core.prepare.steps import PreparingSteps
 from datamodules.core.runtime import fit_loop
 from datamodules.core.runtime.loader import Cursor, Gather, Loader, PerRank, TrainLoader
@@ -332,7 +332,8 @@ class CorpusDataModule(SharedOptions, PreparingSteps, RemembersArguments, Lightn
         return Loader(plan, gather, prefetch=self.prefetch, fitted=self._fitted_link())
 
     def _fitted_link(self) -> FittedLink:
-        return FittedLink(vocabulary_digest(self.fitted_state), partial(_checkpoint_entries, self))
+        inputs = select(type(self), self.sizes, [Shapes.INPUTS])
+        return FittedLink(vocabulary_digest(self.fitted_state), inputs, partial(_checkpoint_entries, self))
 
     def state_dict(self) -> dict[str, Any]:
         return self._state.packed()

@@ -23,6 +23,8 @@ class Shapes(Enum):
     """How files are read and encoded. It comes with the fitted state, unless the user sets it."""
     BATCHES = auto()
     """The content of a batch's rows. It comes with the fitted state, unless the user sets it."""
+    INPUTS = auto()
+    """What each of a model's inputs means. As `BATCHES`, but a trained model refuses another value."""
     ORDER = auto()
     """Which training examples come when. It cannot change in mid-epoch."""
     FILES = auto()
@@ -33,8 +35,8 @@ class Shapes(Enum):
 
 
 IN_KEYS = (Shapes.FITTED, Shapes.STORE, Shapes.UNDECLARED)
-IN_FITTED_STATE = (*IN_KEYS, Shapes.BATCHES)
-FIXED_IN_MID_EPOCH = (Shapes.BATCHES, Shapes.ORDER, Shapes.UNDECLARED)
+IN_FITTED_STATE = (*IN_KEYS, Shapes.BATCHES, Shapes.INPUTS)
+FIXED_IN_MID_EPOCH = (Shapes.BATCHES, Shapes.INPUTS, Shapes.ORDER, Shapes.UNDECLARED)
 
 
 def option(default: Any, shapes: Shapes, paths: bool = False) -> Any:

@@ -6,7 +6,15 @@ from typing import Any
 
 from datamodules.core.console import say
 from datamodules.core.errors import DataError
-from datamodules.core.options import IN_FITTED_STATE, Shapes, declared_options, plain, require_choice, typed
+from datamodules.core.options import (
+    IN_FITTED_STATE,
+    Shapes,
+    declared_options,
+    plain,
+    require_choice,
+    select,
+    typed,
+)
 from datamodules.core.sources import memory
 from datamodules.core.sources.finder import absolute
 from datamodules.core.sources.variants import Variant
@@ -64,7 +72,9 @@ class Settings:
                 changed.add(name)
                 continue
             value, plain_value = self._last_seen[name]
-            if getattr(self.owner, name) is not value or self._plain(name) != plain_value:
+            # Functions and data in memory count by identity. Numbers lose theirs when they are pickled.
+            is_replaced = getattr(self.owner, name) is not value and not isinstance(value, int | float | str)
+            if is_replaced or self._plain(name) != plain_value:
                 changed.add(name)
                 self.set_by_user.add(name)
         return changed
@@ -104,6 +114,15 @@ class Settings:
                 )
         if taken:
             say(f"Options from the checkpoint: {', '.join(taken)}")
+
+    def require_same_inputs(self, saved: Mapping[str, Any]) -> None:
+        """For the options of a checkpoint whose weights are restored."""
+        for name, before in select(type(self.owner), saved, [Shapes.INPUTS]).items():
+            if str(before).lower() != str(self._plain(name)).lower():
+                raise DataError(
+                    f"The checkpoint was trained with {name}={before!r}, and would misread "
+                    f"{self._plain(name)!r}. Leave {name} out, or train a new model."
+                )
 
     def _is_open(self, name: str) -> bool:
         """A command line passes every option, so there a default cannot contradict what was learnt."""

@@ -8,11 +8,11 @@ from datamodules.core import migration
 from datamodules.core.console import say
 from datamodules.core.errors import DataError, without_credentials
 from datamodules.core.options import IN_FITTED_STATE, IN_KEYS, Shapes, select
-from datamodules.core.prepare.preparation import Preparation
+from datamodules.core.prepare.preparation import TRAINED_ON, Preparation
 from datamodules.core.settings import Settings
 from datamodules.core.sources.finder import Finder
-from datamodules.core.storage.fitted import SavedState, pack, read_checkpoint, state_in
-from datamodules.core.storage.store import Store
+from datamodules.core.storage.fitted import SavedState, pack, read_checkpoint, states_in
+from datamodules.core.storage.store import Store, digest_of
 from datamodules.core.text.choice import TokenizerChoice
 
 Value = TypeVar("Value")
@@ -82,11 +82,28 @@ class ModuleState:
     # Saved states
 
     def _read(self, path: Any) -> SavedState:
-        saved = state_in(read_checkpoint(path), type(self.module).__qualname__)
+        saved = self._own_state_in(read_checkpoint(path))
         if saved is None:
             raise DataError(f"{without_credentials(str(path))} holds no fitted state of a DataModule.")
         self._require_same_corpus(saved)
         return saved
+
+    def _own_state_in(self, checkpoint: dict[str, Any]) -> SavedState | None:
+        """A model may have been trained on several of our DataModules at once."""
+        states = states_in(checkpoint)
+        own = [state for state in states if state.corpus == self.module.corpus] or states
+        if len(own) > 1:
+            own = [state for state in own if state.files_chosen == self._files_chosen()]
+        if states and len(own) != 1:
+            raise DataError(
+                "The checkpoint holds the fitted states of several DataModules, and this one's files are of "
+                "none of them. Give it the root and train that it had in training."
+            )
+        return own[0] if own else None
+
+    def _files_chosen(self) -> str:
+        options = self.settings.plain_values()
+        return digest_of([options["variant"], options["root"], options["train"]])
 
     def _require_same_corpus(self, saved: SavedState) -> None:
         if saved.corpus not in (None, self.module.corpus):
@@ -104,7 +121,7 @@ class ModuleState:
             checkpoint = read_checkpoint(path)
         except DataError:
             return False
-        saved = state_in(checkpoint, type(self.module).__qualname__)
+        saved = self._own_state_in(checkpoint)
         if saved:
             self.restore(saved)
         return True
@@ -116,8 +133,11 @@ class ModuleState:
             raise DataError(
                 "The checkpoint was trained with another vocabulary than that of fitted. Give only one."
             )
-        if self.saved and _is_same(saved, self.saved):
-            return
+        if not (self.saved and _is_same(saved, self.saved)):
+            self._take(saved)
+        self.settings.require_same_inputs(saved.options)
+
+    def _take(self, saved: SavedState) -> None:
         before = self.settings.plain_values()
         self.settings.take_over(saved.options)
         self._accept_options()
@@ -135,6 +155,7 @@ class ModuleState:
         return arrays | {
             "class_path": f"{owner.__module__}.{owner.__qualname__}",
             "corpus": self.module.corpus,
+            "files_chosen": self._files_chosen(),
             "options": select(owner, self._resolved, IN_FITTED_STATE),
         }
 
@@ -175,6 +196,8 @@ class ModuleState:
             },
         )
         finder.goes_on_training = self.saved is not None
+        if self.saved and self.saved.fitted and "variant" not in self.settings.set_by_user:
+            finder.uses_published = self.saved.fitted.meta.get(TRAINED_ON, {}).get("published", True)
         name = module.corpus if module.variant == module.corpus else f"{module.corpus}-{module.variant}"
         scheduler = self._resolved.get("scheduler")
         return Preparation(module, name, finder, module.named_side_files(), options, tokenizer, scheduler)
@@ -254,11 +277,7 @@ class ModuleState:
             reports.append({f"{split} rows that are also in training": preparation.count_shared(split)})
         finder = preparation.finder
         reports.append({"held-out files left out of training": finder.held_out_among_training})
-        lists = {
-            "files not read": finder.unread,
-            "files that name no split, trained on": finder.trained_unasked,
-        }
-        reports += [{f"{what}: {', '.join(names)}": len(names)} for what, names in lists.items()]
+        reports += [{f"{what}: {', '.join(names)}": len(names)} for what, names in finder.remarks().items()]
         total: dict[str, int] = {}
         for report in reports:
             for what, count in report.items():

@@ -53,7 +53,7 @@ class CriteoDataModule(CorpusDataModule):
     """The most rows that a table may have. Rarer values are hashed onto the ids of the others."""
     dense_transform: Literal["facebook", "nvidia"] = option("facebook", Shapes.FITTED)
     """ln(x + 1) or ln(x + 3). Missing values give 0, and no result is negative."""
-    columns: Sequence[str] | None = option(None, Shapes.BATCHES)
+    columns: Sequence[str] | None = option(None, Shapes.INPUTS)
     """The features to load, from I1 to I13 and C1 to C26. Unset: all."""
     keep: Sequence[str] = option((), Shapes.NOTHING)
     """Columns to copy into the prediction file, as the header names them."""
@@ -113,6 +113,7 @@ class CriteoDataModule(CorpusDataModule):
         return {
             "dense": len(self.features.dense),
             "cardinalities": [table_sizes[name] for name in self.features.categorical],
+            "columns": [*self.features.dense, *self.features.categorical],
             "hybrid_parallel": self.hybrid_parallel,
             DIGEST: vocabulary_digest(fitted),
         }
@@ -149,8 +150,8 @@ class CriteoDataModule(CorpusDataModule):
     def named_side_files(self) -> dict[str, Any]:
         return dict.fromkeys(binaries.HELD_OUT_ROLES.values())
 
-    def other_inputs(self, split: str) -> list[str]:
-        return [*binaries.SIDE_FILES, *binaries.HELD_OUT_ROLES.values()] if split == "train" else []
+    def fitting_inputs(self) -> list[str]:
+        return [*binaries.SIDE_FILES, *binaries.HELD_OUT_ROLES.values()]
 
     def _file_columns(self, split: str) -> CriteoColumns:
         return CriteoColumns.of(split, require_delimiter(self.delimiter))

@@ -11,7 +11,7 @@ import xxhash
 from datamodules.core.console import say
 from datamodules.core.errors import DataError
 from datamodules.core.prepare.steps import Step
-from datamodules.core.storage.fitted import read_checkpoint, state_in, vocabulary_digest
+from datamodules.core.storage.fitted import read_checkpoint, states_in, vocabulary_digest
 from datamodules.core.storage.store import Store, StoreWriter
 from datamodules.criteo import binaries
 from datamodules.criteo.batches import RowTable
@@ -63,8 +63,8 @@ def fit(log: BinaryLog, max_cardinality: int | None, writer: StoreWriter, step: 
 
 def _exported_vocabulary(place: Path) -> Store | None:
     path = place.parent / VOCABULARY_FILE
-    saved = state_in(read_checkpoint(path)) if path.exists() else None
-    return saved.fitted if saved else None
+    states = states_in(read_checkpoint(path)) if path.exists() else []
+    return states[0].fitted if states else None
 
 
 def layout_in(fitted: Store) -> Layout:

@@ -37,7 +37,7 @@ from datamodules.dialog.examples import Examples
 from datamodules.dialog.lines import END_OF_TURN
 from datamodules.dialog.statistics import dialog_statistics
 from datamodules.dialog.variants import VARIANTS
-from datamodules.dialog.vocabularies import NLTK_WORDS, SIDES, Vocabularies
+from datamodules.dialog.vocabularies import SIDES, Vocabularies, nltk_words
 
 _DEFAULT_WORDS = 50_000
 
@@ -91,6 +91,7 @@ class DialogDataModule(CorpusDataModule):
 
     corpus = "dialog"
     variants = VARIANTS
+    reads_splits_at_once = True
     adds_special_tokens = False
 
     def check_options(self) -> None:
@@ -146,7 +147,7 @@ class DialogDataModule(CorpusDataModule):
     # Preparing
 
     def built_in_tokenizers(self) -> Mapping[str, Tokenizer]:
-        return {WORD: NLTK_WORDS}
+        return {WORD: nltk_words()}
 
     def named_side_files(self) -> dict[str, Any]:
         return {edges_role(split): path for split, path in (self.edge_files or {}).items()}

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from datamodules.core.errors import DataError
 from datamodules.core.sources.files import natural_order
 from datamodules.core.storage.store import Store, StoreWriter
-from datamodules.core.text.nltk_words import separate_as_nltk
+from datamodules.core.text.nltk_words import NltkSeparator
 from datamodules.core.text.splitters import WordTokenizer
 from datamodules.core.text.tokenizers import Tokenizer
 from datamodules.core.text.vocabulary import PAD, UNKNOWN, Vocabulary
@@ -18,9 +18,12 @@ from datamodules.dialog.blocks import Block
 from datamodules.dialog.dialogues import ASSISTANT, LABELS, USER
 
 SIDES = ("context", "response")
-NLTK_WORDS = WordTokenizer(
-    refine=separate_as_nltk, special={"pad": PAD, "start": "<bos>", "end": "<eos>", "unknown": UNKNOWN}
-)
+
+
+def nltk_words() -> WordTokenizer:
+    return WordTokenizer(
+        refine=NltkSeparator(), special={"pad": PAD, "start": "<bos>", "end": "<eos>", "unknown": UNKNOWN}
+    )
 
 
 class Vocabularies:

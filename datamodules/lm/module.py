@@ -97,6 +97,7 @@ class LanguageModelDataModule(CorpusDataModule):
     corpus = "lm"
     variants = VARIANTS
     adds_special_tokens = False
+    hold_out_may_overlap = True
 
     def check_options(self) -> None:
         super().check_options()
@@ -149,11 +150,11 @@ class LanguageModelDataModule(CorpusDataModule):
     def named_side_files(self) -> dict[str, Any]:
         return {VOCABULARY: self.vocabulary_file}
 
-    def other_inputs(self, split: str) -> list[str]:
+    def fitting_inputs(self) -> list[str]:
         """A corpus's own list of words gives way to options that ask for a learnt one."""
         asks_to_learn = self.lowercase or self.min_count or self.max_vocabulary
         takes_list = self.vocabulary_file or (self.setting("tokenizer") == WORD and not asks_to_learn)
-        return [VOCABULARY] if split == "train" and takes_list else []
+        return [VOCABULARY] if takes_list else []
 
     def built_in_tokenizers(self) -> dict[str, Tokenizer]:
         word_symbols = _SENTENCE_MARKS if self.setting("sentence_marks") else _WORD_SYMBOLS
@@ -185,7 +186,7 @@ class LanguageModelDataModule(CorpusDataModule):
         return excerpts
 
     def fit_state(self, records: Excerpt, writer: StoreWriter, step: Step) -> None:
-        word_lists = step.files(VOCABULARY) if self.other_inputs("train") else []
+        word_lists = step.files(VOCABULARY) if self.fitting_inputs() else []
         word_list = word_lists[0] if word_lists else None
         min_count = self.min_count or (_LM1B_MIN_COUNT if self.variant == "lm1b" else 1)
         vocabulary = prepare.fit_vocabulary(records, word_list, min_count, self.max_vocabulary, step)

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,7 +71,7 @@ class Parsed(NamedTuple):
     """By field, each block of the articles as the tokeniser splits it."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Log:
     """A split's files, or the rows of them that `choose` picks. They are read when first needed."""
 
@@ -80,6 +80,7 @@ class Log:
     fields: Sequence[str]
     step: Step
     choose: Choose | None = None
+    _parsed: Parsed | None = field(default=None, init=False)
 
     @property
     def name(self) -> str:
@@ -89,23 +90,27 @@ class Log:
     def behaviors(self) -> list[RawFile]:
         return [file for folder in self.folders for file in folder.behaviors]
 
-    @cached_property
-    def parsed(self) -> Parsed:
+    def parse(self) -> Parsed:
+        if self._parsed is None:
+            self._parsed = self._read()
+        return self._parsed
+
+    def _read(self) -> Parsed:
         tokenizer = self.step.tokenizer
         articles = Articles(self.fields)
         news = [
             FolderNews(folder.news, read_news(folder.news, self.fields), articles) for folder in self.folders
         ]
         listed = articles.table
-        text_fields = [field for field in self.fields if field in TEXT_FIELDS]
+        text_fields = [name for name in self.fields if name in TEXT_FIELDS]
         users: list[pa.Array] = []
         with ThreadPoolExecutor(1) as pool:  # the articles' texts are split while the logs are read
-            splitting = {field: pool.submit(_split_texts, tokenizer, listed[field]) for field in text_fields}
+            splitting = {name: pool.submit(_split_texts, tokenizer, listed[name]) for name in text_fields}
             write = partial(self._write_impressions, news=news, users=users)
             impressions = self.step.scratch.below(self.split).part(write, reuse=False)
         blank = articles.table.slice(len(listed))
         texts = {
-            field: splitting[field].result() + _split_texts(tokenizer, blank[field]) for field in text_fields
+            name: splitting[name].result() + _split_texts(tokenizer, blank[name]) for name in text_fields
         }
         return Parsed(impressions, pa.chunked_array(users, pa.string()), articles.table, texts)
 

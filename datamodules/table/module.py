@@ -21,7 +21,7 @@ from datamodules.core.sampling.plan import FixedPlan, Plan
 from datamodules.core.storage.store import Store, StoreWriter
 from datamodules.core.text.choice import TokenizerOption
 from datamodules.core.text.tokenizers import WORD
-from datamodules.table import prepare, rows
+from datamodules.table import prepare, rows, stray_rows
 from datamodules.table.batches import TableGather
 from datamodules.table.rows import Schema, TableRows
 from datamodules.table.statistics import is_in_training, table_statistics
@@ -118,13 +118,14 @@ class TableDataModule(CorpusDataModule):
         label = [schema.label] if schema.label else []
         return NamedColumns(
             required=[*schema.text, *schema.numeric, *(label if split in ("train", "val") else [])],
-            optional=label if split == "test" else [],
+            optional={"train": [stray_rows.SPLIT_COLUMN], "test": label}.get(split, []),
             lists=label,
             all_names=self.columns,
             delimiter=require_delimiter(self.delimiter),
             quoted=self.quoted,
             keep_blank_rows=split == "predict" or (split == "test" and self.transform is None),
-            hint="Choose with text and label. If the file has no header, name its columns with columns.",
+            hint="Choose with text and label. If the file has no header, name its columns with columns. "
+            "If it is no data, name the others with train, val and test.",
         )
 
     def transform_for(self, split: str) -> Transform | None:

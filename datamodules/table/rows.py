@@ -83,6 +83,8 @@ def read_rows(sources: Sequence[Any], columns: NamedColumns, schema: Schema, ste
             stray_rows.refuse_units_and_totals(own, schema.text[0], schema.label)
             if columns.all_names:
                 stray_rows.refuse_headers(own, schema.label)
+        if stray_rows.SPLIT_COLUMN not in columns.required:
+            stray_rows.refuse_other_splits(own)
         blocks += own
         is_example.append(getattr(source, "kept", np.ones(sum(map(len, own)), bool)))
     rows = TableRows(blocks, np.concatenate(is_example), schema, step.tokenizer)

@@ -7,11 +7,13 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from datamodules.core.errors import quote
+from datamodules.core.errors import DataError, quote
 from datamodules.core.formats.blocks import Cells
+from datamodules.core.sources.names import split_of
 from datamodules.table.numbers import NUMBER, matches
 
 _TOTAL = re.compile(r"(grand )?(total|sum)s?:?", re.IGNORECASE)
+SPLIT_COLUMN = "split"
 _LABEL_HEADINGS = re.compile(
     r"(labels?|class|category|target|topic|sentiment|rating|score|intent|tag|polarity)"
     r"([ _-]?(index|id|name))?",
@@ -37,6 +39,18 @@ def refuse_units_and_totals(blocks: Sequence[Cells], text: str, label: str) -> N
         if total and math.isclose(total[0], sum(_numbers(labels[:-1])), rel_tol=0.01):
             cause = f"{label} is {quote(last)}, the sum of the rows above. Remove this row of totals."
             raise blocks[-1].error(len(blocks[-1]) - 1, cause)
+
+
+def refuse_other_splits(blocks: Sequence[Cells]) -> None:
+    """A table may hold all splits, with a column that tells them apart."""
+    blocks = [cells for cells in blocks if SPLIT_COLUMN in cells.columns]
+    values = {value for cells in blocks for value in pc.unique(cells.columns[SPLIT_COLUMN]).to_pylist()}
+    splits = {split_of(value) for value in values}
+    if "train" in splits and splits & {"val", "test"}:
+        raise DataError(
+            f"{blocks[0].source}: the column {SPLIT_COLUMN!r} marks some rows as held out. Give each split's "
+            "rows by themselves with train, val and test, or remove that column to train on all."
+        )
 
 
 def refuse_headers(blocks: Sequence[Cells], label: str) -> None:

@@ -11,7 +11,7 @@ from lightning.pytorch import LightningModule
 
 from datamodules import DataError
 from datamodules.core.runtime.vocabulary_check import DIGEST
-from datamodules.core.storage.fitted import state_in
+from datamodules.core.storage.fitted import states_in
 
 
 def record_in_state_dict(
@@ -49,9 +49,9 @@ def _digest_of_checkpoint(checkpoint: Mapping[str, Any]) -> str | None:
     digest = metadata.get("", {}).get(DIGEST)
     if digest:
         return digest
-    saved = state_in(checkpoint)
-    if saved:
-        return saved.vocabulary_digest
+    states = states_in(checkpoint)
+    if len(states) == 1:
+        return states[0].vocabulary_digest
     return _digest_in(checkpoint.get("hyper_parameters", {}))
 
 

@@ -1,6 +1,7 @@
 """The fitted state, and options that come with it or change later."""
 
 import json
+import pickle
 import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,7 +11,7 @@ import pytest
 import torch
 from lightning.pytorch import LightningDataModule
 
-from datamodules import DataError, TableDataModule
+from datamodules import DataError, LanguageModelDataModule, TableDataModule
 from datamodules.core.text.huggingface import load_pretrained
 from datamodules.table.synthetic import write_table
 from datamodules.testing.probe import digest, digests
@@ -181,3 +182,69 @@ def test_a_checkpoint_holds_the_state_that_its_weights_were_trained_with(data):
     trainer.test(model, replace(data, min_count=1))
     trainer.save_checkpoint("model.ckpt")
     assert TableDataModule(fitted="model.ckpt").sizes == data.sizes
+
+
+def test_a_pickled_module_keeps_the_state_of_its_checkpoint(data):
+    path = trained(Probe(), replace(data, val_share=0.3))
+    shipped = TableDataModule(predict="rows.csv")
+    quiet_trainer().predict(Probe(), shipped, ckpt_path=path)
+    assert pickle.loads(pickle.dumps(shipped)).sizes == shipped.sizes
+
+
+def test_rows_that_were_trained_on_are_never_held_out_later(data):
+    path = trained(Probe(), replace(data, val=write("val.csv", "text,label\na,north\n")))
+    for _ in range(2):
+        with pytest.raises(DataError, match="none can be held out now"):
+            quiet_trainer().test(Probe(), replace(data), ckpt_path=path)
+        add_rows()
+    write_table(Path("later.csv"), 100, seed=1)
+    assert quiet_trainer().test(Probe(), replace(data, train="later.csv"), ckpt_path=path)
+
+
+def test_two_modules_in_one_wrapper_each_get_their_own_state(data):
+    write_table(Path("other.csv"), 100, seed=1)
+
+    class Both(LightningDataModule):
+        def __init__(self):
+            super().__init__()
+            self.inner = [replace(data), replace(data, train="other.csv")]
+
+        def setup(self, stage):
+            for module in self.inner:
+                module.setup(stage)
+
+        def train_dataloader(self):
+            return [module.train_dataloader() for module in self.inner]
+
+        def predict_dataloader(self):
+            return self.inner[0].predict_dataloader()
+
+    model = Probe()
+    model.training_step = lambda batches: Probe.training_step(model, batches[0])
+    first = Both()
+    trainer = quiet_trainer(max_steps=1, limit_val_batches=0)
+    trainer.fit(model, first)
+    trainer.save_checkpoint("model.ckpt")
+    add_rows()
+    second = Both()
+    quiet_trainer().predict(Probe(), second, ckpt_path="model.ckpt")
+    assert [module.sizes for module in second.inner] == [module.sizes for module in first.inner]
+
+
+def test_training_goes_on_when_the_old_side_and_test_files_are_gone():
+    old = {"train": write("a.txt", "a b\n" * 99), "test": write("b.txt", "a\n")}
+    path = trained(
+        Probe(), LanguageModelDataModule(**old, vocabulary_file=write("words.txt", "b\na\n"), batch_size=2)
+    )
+    for name in ("a.txt", "b.txt", "words.txt"):
+        Path(name).unlink()
+    data = LanguageModelDataModule.load_from_checkpoint(path, train=write("new.txt", "a a\n" * 99))
+    quiet_trainer(max_epochs=2).fit(Probe(), data, ckpt_path=path)
+    assert data.tokens()[:3].tolist() == [1, 1, 2]
+
+
+def test_a_new_files_own_header_goes_before_the_names_given_for_training(data):
+    rows = "".join(f"{number},w{number % 3},{number % 2}\n" for number in range(30))
+    data = replace(data, train=write("bare.csv", rows), columns=["id", "text", "label"])
+    (batch,) = replace(data, predict=write("new.csv", "text,id,label\nw1,7,0\n")).predict_dataloader()
+    assert data.vocabulary()[batch.inputs["input_ids"].item()] == "w1"

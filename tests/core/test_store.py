@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from datamodules import DataError, MindDataModule
+from datamodules.core.storage import store
 from datamodules.core.storage.cache import build_store
 from datamodules.core.storage.ragged import Ragged
 from tests.helpers import Tiny, digest, run_python
@@ -41,11 +42,11 @@ def test_arrays_written_in_blocks_read_back_whole(tmp_path):
         writer.append_strings("names", ["", "é\n"])
         writer.append_strings("none", [])
 
-    store = build_store(tmp_path, "x", {}, build)
-    assert store.array("table").tolist() == [[1, 2], [3, 4], [5, 6]]
-    assert [store.ragged("rows")[row].tolist() for row in range(4)] == [[1, 2], [], [3], [4]]
-    assert (store.strings("names"), store.strings("none")) == (["", "é\n"], [])
-    assert not store.array("table").flags.writeable
+    built = build_store(tmp_path, "x", {}, build)
+    assert built.array("table").tolist() == [[1, 2], [3, 4], [5, 6]]
+    assert [built.ragged("rows")[row].tolist() for row in range(4)] == [[1, 2], [], [3], [4]]
+    assert (built.strings("names"), built.strings("none")) == (["", "é\n"], [])
+    assert not built.array("table").flags.writeable
 
 
 def test_a_kill_at_any_point_ends_in_a_right_store(root, tmp_path):
@@ -85,6 +86,17 @@ def test_a_read_only_root_and_cache(complete):
 def test_a_damaged_store_is_built_again(root, tmp_path, victim, damage):
     expected = batches(root, tmp_path)
     damage(next(tmp_path.glob(f"stores/*/{victim}")))
+    assert batches(root, tmp_path) == expected
+
+
+def test_a_large_store_is_read_through_only_after_it_was_touched(root, tmp_path, monkeypatch):
+    monkeypatch.setattr(store, "SMALL_BYTES", 0)
+    expected = batches(root, tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr(store.Store, "verify", lambda _: pytest.fail("it was read through"))
+        assert batches(root, tmp_path) == expected
+    victim = next(tmp_path.glob("stores/*/click.bin"))
+    victim.write_bytes(bytes(victim.stat().st_size))
     assert batches(root, tmp_path) == expected
 
 

@@ -109,6 +109,7 @@ def test_subset_columns_and_drop_last_reuse_the_store(tmp_path):
     assert_same(joined(data.train_dataloader()), [labels[:15], dense[:15, [12, 1]], ids[:15, [8, 0]]])
     assert data.sizes == whole.sizes | {
         "dense": 2,
+        "columns": ["I13", "I2", "C9", "C1"],
         "cardinalities": [whole.sizes["cardinalities"][n] for n in (8, 0)],
     }
     assert [len(batch.label) for batch in replace(data, drop_last=True).train_dataloader()] == [4, 4, 4]

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from datamodules import CriteoDataModule, DataError
+from datamodules.core.sources import published
 from datamodules.core.sources.files import RawFile
 from datamodules.criteo.synthetic import write_log
 from datamodules.testing.probe import digest, digests
@@ -127,3 +128,25 @@ def test_binaries_of_another_vocabulary_are_refused(rows):
     )
     with pytest.raises(DataError, match="not made with this vocabulary"):
         CriteoDataModule(root="other", fitted="fitted.pt").val_dataloader()
+
+
+def test_a_trained_model_refuses_other_columns(rows):
+    data = CriteoDataModule(train="log.txt", columns=["I2", "C1"])
+    model = Probe()
+    model.sizes = data.sizes
+    trainer = quiet_trainer(max_epochs=1)
+    trainer.fit(model, data)
+    trainer.save_checkpoint("model.ckpt")
+    with pytest.raises(DataError, match="would misread"):
+        quiet_trainer().test(model, replace(data, columns=["I5", "C1"]))
+    with pytest.raises(DataError, match="would misread"):
+        quiet_trainer().test(Probe(), replace(data, columns=["I5", "C1"]), ckpt_path="model.ckpt")
+
+
+def test_a_state_from_own_files_fetches_no_published_corpus(rows, monkeypatch):
+    CriteoDataModule(train="log.txt").save_fitted("fitted.pt")
+    monkeypatch.setattr(published, "download", lambda *_: pytest.fail("it tried to download"))
+    shipped = CriteoDataModule(fitted="fitted.pt")
+    assert shipped.report == {}
+    with pytest.raises(DataError, match="files of your own"):
+        shipped.val_dataloader()

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from datamodules.dialog.vocabularies import NLTK_WORDS
+from datamodules.dialog.vocabularies import nltk_words
 
 PARTS = [
     *"xX.,:;?!\"'()[]<>$%*-`3",
@@ -26,7 +26,7 @@ PARTS = [
 
 
 def ours(texts):
-    distinct, rows = NLTK_WORDS.split(pa.array(texts, pa.string()))
+    distinct, rows = nltk_words().split(pa.array(texts, pa.string()))
     return [distinct.take(rows[row]).to_pylist() for row in range(len(rows))]
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 from datamodules import DataError, TableDataModule
+from datamodules.core.sources.names import split_of
 from tests.lm.files import write
 from tests.table.files import examples, spelt
 
@@ -265,3 +266,41 @@ FRAME = pd.DataFrame(ROWS, columns=HEADER)
 def test_a_form_that_is_not_read_is_named(name, content, message):
     with pytest.raises(DataError, match=message):
         both(name, content).prepare_data()
+
+
+@pytest.mark.parametrize(
+    ("path", "split"),
+    [
+        ("val_test/a.csv", "test"),
+        ("SemEval2017/train.csv", "train"),
+        ("SemEval2018-T3-train.csv", "train"),
+        ("tweet_eval/train.csv", "train"),
+        ("tweet_eval/test.csv", "test"),
+        ("dev/train.csv", "val"),
+        ("train/test.csv", "test"),
+        ("myTestSet.csv", "test"),
+        ("The Test of Courage.txt", None),
+        ("Copy of test.txt", "test"),
+        ("latest/contest.csv", None),
+    ],
+)
+def test_the_split_that_a_path_names(path, split):
+    assert split_of(path) == split
+
+
+def test_a_folder_with_no_validation_file_does_not_stand_for_its_test_file():
+    for name in ("train", "test"):
+        write(f"root/{name}.csv", spelt([HEADER, *ROWS]))
+    with pytest.raises(DataError, match="val names only files of other splits"):
+        TableDataModule(train="root", val="root").prepare_data()
+
+
+def test_rows_that_a_column_marks_as_held_out_do_not_train():
+    table = [[*HEADER, "split"], *([*row, "test" if n > 15 else "train"] for n, row in enumerate(ROWS))]
+    with pytest.raises(DataError, match="marks some rows as held out"):
+        TableDataModule(train=write("a.csv", spelt(table))).prepare_data()
+
+
+def test_a_text_with_a_separator_and_the_columns_name_is_no_header():
+    data = both("a.csv", spelt([HEADER, *ROWS]), predict=write("new.csv", "text\na\nb|text\nc|d\n"))
+    assert len(data.predict_dataloader().dataset) == 3

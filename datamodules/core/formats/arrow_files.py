@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -55,7 +56,9 @@ def parquet_tables(file: RawFile, rows: int, choose: Choose) -> Iterator[pa.Tabl
         batches = open_parquet(stream, metadata).iter_batches(rows, columns=wanted)
         with progress(file.name, metadata.num_rows, unit="row") as bar:
             for table in _within_limit(file, batches, packed_size):
-                table.validate(full=True)  # Parquet does not check that its texts are UTF-8
+                for column in table.columns:
+                    if not all(map(_is_ascii, column.chunks)):
+                        column.validate(full=True)  # Parquet does not check that its texts are UTF-8
                 yield table
                 bar.update(len(table))
 
@@ -106,3 +109,9 @@ def _decoded(column: pa.Array) -> pa.Array:
     if pa.types.is_string_view(values.type):  # as Polars writes categories. Arrow cannot take from views
         values = values.cast(pa.large_string())
     return values.take(column.indices)
+
+
+def _is_ascii(column: pa.Array) -> bool:
+    """Far quicker than validating each of many short texts."""
+    is_text = pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
+    return is_text and np.frombuffer(column.buffers()[2] or b"", np.uint8).max(initial=0) < 128

@@ -15,7 +15,15 @@ from datamodules.core.formats.reader import format_of, read_records
 
 CONTEXT_ROLES = frozenset({"system", "developer", "tool", "function", "ipython"})
 """Their messages instruct or inform the model. Nobody in the conversation says them."""
-_SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "function_call": "assistant", "observation": "tool"}
+_SHAREGPT_ROLES = {
+    "human": "user",
+    "gpt": "assistant",
+    "chatgpt": "assistant",
+    "bing": "assistant",
+    "bard": "assistant",
+    "function_call": "assistant",
+    "observation": "tool",
+}
 _FORM_KEYS = ("messages", "conversations", "instruction", "prompt")
 _FORMS = (
     'there is no list of "messages" or "conversations", no "instruction" and no "prompt". '
@@ -116,7 +124,7 @@ def _messages_of(record: Mapping[str, Any], count: Count) -> list[Message]:
         messages = _completed(record, count)
     else:
         raise _BadRecord(_FORMS)
-    system = record.get("system")
+    system = _first_of(record, "system", "system_prompt")
     if system and isinstance(system, str) and not any(message.role == "system" for message in messages):
         return [Message("system", system), *messages]
     return messages
@@ -141,7 +149,7 @@ def _as_list(value: Any, key: str) -> list[Any]:
 def _instructed(record: Mapping[str, Any]) -> list[Message]:
     """Alpaca's and Dolly's form."""
     instruction = record["instruction"]
-    context = _first_of(record, "input", "context")
+    context = record.get("input") or record.get("context")
     answer = _first_of(record, "output", "response")
     if not all(isinstance(text, str | None) for text in (instruction, context, answer)):
         raise _BadRecord("the instruction, its input and its answer must be text.")
@@ -181,12 +189,14 @@ def _listed(messages: Any, key: str, count: Count) -> list[Message]:
 
 
 def _message(message: Mapping[str, Any], count: Count) -> Message:
-    is_trained = message.get("weight") not in (0, "0")
     role = message.get("role")
+    content = message.get("content")
+    if len(message) == 2 and role and type(content) is str:  # as nearly all are
+        return Message(_role(role), content)
+    is_trained = message.get("weight") not in (0, "0")
     if role is None:
         return _sharegpt_message(message, is_trained, count)
     tool_calls = message.get("tool_calls") or message.get("function_call") or None
-    content = message.get("content")
     if content is None or content == "":
         if "content" not in message and not tool_calls and not message.get("refusal"):
             raise KeyError("content")

@@ -19,7 +19,6 @@ from datamodules.core.sources.files import RawFile
 SEPARATORS = "\t,;|"
 SAMPLE_ROWS = 50
 _SAMPLE_BYTES = 1 << 15
-_QUOTING_SAMPLE_BYTES = 8 << 20
 
 
 class Row(NamedTuple):
@@ -57,10 +56,16 @@ class Columns(ABC):
     quoted: bool | None = None
     keep_blank_rows: bool = False
     """For files to predict on, in which a row of empty cells needs its row of output too."""
+    quoting_sample_bytes: int = 8 << 20
+    """How far to look for quoted cells between tabs."""
 
     @abstractmethod
     def merit(self, rows: Sequence[Row], separator: str) -> tuple[int, ...]:
         """How well a file's first rows fit when they are cut at `separator`."""
+
+    @abstractmethod
+    def is_certain(self, rows: Sequence[Row], separator: str) -> bool:
+        """Whether they fit so well that no other separator need be tried."""
 
     @abstractmethod
     def find_header(self, file: object, rows: Sequence[Row]) -> Header:
@@ -87,18 +92,30 @@ class NamedColumns(Columns):
 
     def merit(self, rows: Sequence[Row], separator: str) -> tuple[int, ...]:
         width = usual_width(rows)
-        if self.all_names:
-            return width == len(self.all_names), width
+        if self._takes_given_names(rows):
+            return False, False, width == len(self.all_names or ()), width
         named = self._rows_with_the_names(rows)
         header_width = len(self._header_row(rows).cells)
-        return bool(named), header_width, width <= header_width
+        return bool(named), named[:1] == rows[:1], header_width, width <= header_width
+
+    def is_certain(self, rows: Sequence[Row], separator: str) -> bool:
+        header = rows[0].cells
+        has_the_names = len(self.required) > 1 and all(places_of(name, header) for name in self.required)
+        return has_the_names and usual_width(rows) == len(header)
+
+    def _takes_given_names(self, rows: Sequence[Row]) -> bool:
+        """A file with a header of those names goes by that, as its columns may be in another order."""
+        if not self.all_names:
+            return False
+        first_cells = set(map(_plain, rows[0].cells))
+        known = first_cells & set(map(_plain, self.all_names))
+        has_wanted_names = known >= set(map(_plain, self.required))
+        return not (has_wanted_names and (len(known) > 1 or known == first_cells))
 
     def find_header(self, file: object, rows: Sequence[Row]) -> Header:
-        if self.all_names:
+        if self.all_names and self._takes_given_names(rows):
             names = list(self.all_names)
-            line, cells = rows[0]
-            repeats_the_names = list(map(_plain, cells)) == list(map(_plain, names))
-            first_line = line + 1 if repeats_the_names else line
+            line = first_line = rows[0].line
         else:
             line, names = self._header_row(rows)
             first_line = line + 1 + "".join(names).count("\n")
@@ -165,9 +182,13 @@ class PublishedColumns(Columns):
     """For the names that headers give each column, in lower case and with letters and digits only."""
     required: int
     """How many of the first columns every file has."""
+    quoting_sample_bytes: int = 1 << 17
 
     def merit(self, rows: Sequence[Row], separator: str) -> tuple[int, ...]:
         return min(usual_width(rows), self.required), separator == "\t"
+
+    def is_certain(self, rows: Sequence[Row], separator: str) -> bool:
+        return separator == "\t" and usual_width(rows) >= self.required
 
     def find_header(self, file: object, rows: Sequence[Row]) -> Header:
         header = Row(rows[0].line, [])
@@ -224,11 +245,17 @@ def find_layout(file: RawFile, columns: Columns) -> Layout:
         raise DataError(f"{file} is empty.")
     readings = []
     for separator in _separators(file, columns):
-        quoted = _is_quoted(head, separator) if columns.quoted is None else columns.quoted
+        quoted = (
+            _is_quoted(head, separator, columns.quoting_sample_bytes)
+            if columns.quoted is None
+            else columns.quoted
+        )
         rows = sample_rows(head, separator, quoted)
         if not rows:
             raise DataError(f"{file} has only separators in its first rows.")
         readings.append((separator, quoted, rows))
+        if columns.is_certain(rows, separator):
+            break
     separator, quoted, rows = max(readings, key=lambda reading: columns.merit(reading[2], reading[0]))
     return Layout(separator, quoted, columns.find_header(file, rows), columns.keep_blank_rows)
 
@@ -241,15 +268,15 @@ def _separators(file: RawFile, columns: Columns) -> list[str]:
     return [suggested, *SEPARATORS.replace(suggested, "")]
 
 
-def _is_quoted(head: Block, separator: str) -> bool:
+def _is_quoted(head: Block, separator: str, sample_bytes: int) -> bool:
     if separator != "\t":
         return True
     if b"\t" not in head.data and head.file.plain_name.endswith(".csv"):
         return False
-    sample = next(read_blocks(head.file, _QUOTING_SAMPLE_BYTES))
+    sample = next(read_blocks(head.file, sample_bytes))
     if b'"' not in sample.data:
         return False
-    return has_quoted_cells(head.file, sample.decode(), len(sample.data) < _QUOTING_SAMPLE_BYTES // 2)
+    return has_quoted_cells(head.file, sample.decode(), len(sample.data) < sample_bytes // 2)
 
 
 def sample_rows(block: Block, separator: str, quoted: bool) -> list[Row]:
@@ -283,5 +310,5 @@ def parse_rows(block: Block, separator: str, quoted: bool, strict: bool) -> Iter
         cause = f"a quoted cell is not closed properly ({error})."
         hint = "In a table whose quotes are text, set quoted=False."
         if b'\\"' in block.data:
-            hint = "A quote inside a cell must be doubled, and not written as \\\". In Spark, set escape to '\"'."
+            hint = "A quote inside a cell must be doubled, and not written after a backslash."
         raise bad_line(block.file, line, f"{cause} {hint}") from None

@@ -74,6 +74,8 @@ def read_blocks(
 
     They hold the lines that begin at a byte in [start, stop), numbered from `line`.
     """
+    if not isinstance(file, RawFile):
+        raise DataError(f"This corpus reads only files, and {file} are in memory.")
     size = size or BLOCK_BYTES
     with file.open_text() as stream, progress(file.name, file.size, hidden=stop is not None) as bar:
         if start:

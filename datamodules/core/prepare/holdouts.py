@@ -13,6 +13,8 @@ from datamodules.core.text.vocabulary import fold
 
 _LOWER = bytes(range(256)).lower()
 _IGNORED = (string.punctuation + string.whitespace).encode()
+_BETWEEN = b"\xff"
+"""No UTF-8 text has this byte."""
 _OTHERS_IGNORED = r"[^\PP\x00-\x7f]|[^\PZ ]"
 
 
@@ -22,7 +24,9 @@ def content_digests(texts: pa.Array) -> np.ndarray:
     if pc.any(is_foreign).as_py():
         folded = pc.replace_substring_regex(fold(texts.filter(is_foreign)), _OTHERS_IGNORED, "")
         texts = pc.replace_with_mask(texts, is_foreign, folded)
-    contents = [text.translate(_LOWER, _IGNORED) for text in texts.cast(pa.binary()).to_pylist()]
+    in_one_list = pa.ListArray.from_arrays([0, len(texts)], texts.cast(pa.binary()))
+    joined = pc.binary_join(in_one_list, _BETWEEN)[0].as_py()
+    contents = joined.translate(_LOWER, _IGNORED).split(_BETWEEN)[: len(texts)]
     return np.fromiter(map(xxhash.xxh3_64_intdigest, contents), np.uint64, len(contents))
 
 

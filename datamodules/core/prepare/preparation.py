@@ -11,18 +11,22 @@ from typing import Any
 from datamodules.core.console import say
 from datamodules.core.errors import DataError
 from datamodules.core.formats.transforms import Transformed
-from datamodules.core.prepare.jobs import Workers, workers
+from datamodules.core.prepare.build import Build, sparing_old_objects
+from datamodules.core.prepare.jobs import workers
 from datamodules.core.prepare.parts import Scratch
 from datamodules.core.prepare.steps import PreparingSteps, Step
+from datamodules.core.sources.files import RawFile
 from datamodules.core.sources.finder import Finder
-from datamodules.core.sources.published import obtained
+from datamodules.core.sources.published import Pending, obtained
 from datamodules.core.storage.cache import build_store, exclusive, find_store, remember, scratch_folder
-from datamodules.core.storage.store import Store, StoreWriter
+from datamodules.core.storage.store import Store, StoreWriter, digest_of
 from datamodules.core.text.choice import TokenizerChoice, save_tokenizer
 from datamodules.core.text.tokenizers import Tokenizer
 
 SPLITS = ("train", "val", "test", "predict")
 FITTED = "fitted"
+TRAINED_ON = "trained_on"
+"""In the fitted state's `meta`: which files it is from, and which splits were held out of them."""
 
 
 class Preparation:
@@ -65,7 +69,7 @@ class Preparation:
     def held_out(self) -> list[str]:
         """The splits that are taken from the training files."""
         roles = {*self.finder.all_sources, *self.finder.named} - {"predict", *self.side_roles}
-        return self.steps.held_out_splits({role: self.finder.sources(role) for role in roles})
+        return self.steps.held_out_splits({role: self.finder.sources_at_hand(role) for role in roles})
 
     @property
     def named_splits(self) -> list[str]:
@@ -112,17 +116,17 @@ class Preparation:
     def _forget_files(self, role: str) -> None:
         self._keys.pop(role, None)
         self._transformed.pop(role, None)
-        self.stores = {
-            split: store
-            for split, store in self.stores.items()
-            if role not in self.inputs(self.origin(split))
-        }
+        self.stores = {split: store for split, store in self.stores.items() if role not in self.inputs(split)}
         if role == "train":
             vars(self).pop("held_out", None)
 
     # Keys
 
-    def inputs(self, origin: str) -> list[str]:
+    def inputs(self, split: str) -> list[str]:
+        """The roles whose files a split's store, or the fitted state, depends on."""
+        if split == FITTED:
+            return [*self.inputs("train"), *self.steps.fitting_inputs()]
+        origin = "train" if split == "train" else self.origin(split)
         return [origin, *self.steps.other_inputs(origin)]
 
     def _key(self, split: str) -> dict[str, Any]:
@@ -131,7 +135,7 @@ class Preparation:
             "corpus": type(self.steps).__qualname__,
             "reader": self.steps.reader_version,
             "options": self.options,
-            "files": {role: self._files_key(role) for role in self.inputs(origin)},
+            "files": {role: self._files_key(role) for role in self.inputs(split)},
             "held_out": self.held_out if origin == "train" else [],
         }
         if split != FITTED:
@@ -162,7 +166,7 @@ class Preparation:
 
     def _require_unchanged(self, split: str) -> None:
         """A store must hold what its key says."""
-        for role in self.inputs("train" if split == FITTED else self.origin(split)):
+        for role in self.inputs(split):
             stamps = zip(self.finder.sources(role), self._stamps[role], self._stamps_now(role), strict=True)
             for source, before, now in stamps:
                 if before != now:
@@ -229,14 +233,45 @@ class Preparation:
                 return
             say(f"Preparing {self.name} ({', '.join(splits)}) in {self.cache / 'stores'}")
             scratch.mkdir(exist_ok=True)
-            with workers(self.scheduler, scratch) as pool:
-                build = _Build(self, scratch, pool)
-                if self.fitted is None:
-                    self.fitted = self._build_store(FITTED, build.fit)
-                for split in splits:
-                    if not self._find(split):
-                        self.stores[split] = self._build_store(split, partial(build.encode, split))
+            with workers(self.scheduler, scratch) as pool, sparing_old_objects():
+                new_step = partial(
+                    Step,
+                    load_tokenizer=self.tokenizer,
+                    scratch=Scratch(scratch).below(self.steps.reader_version),
+                    workers=pool,
+                    files=partial(self.sources, scratch=scratch),
+                )
+                self._run(Build(self.steps, new_step, lambda: self.held_out), splits)
             shutil.rmtree(scratch, ignore_errors=True)
+
+    def _run(self, build: Build, splits: list[str]) -> None:
+        with build.reading_ahead(self._to_read_ahead(splits)):
+            if self.fitted is None:
+                self.fitted = self._build_store(FITTED, partial(self._fit, build))
+            for split in splits:
+                if not self._find(split):
+                    self._require_unseen(split)
+                    self.stores[split] = self._build_store(split, partial(self._encode, build, split))
+
+    def _to_read_ahead(self, splits: list[str]) -> list[str]:
+        """Only files that are at hand. Their keys are taken first, so that any later edit is noticed."""
+        if self.fitted or not self.steps.reads_splits_at_once:
+            return []
+        own = [split for split in splits if self.origin(split) != "train"]
+        for split in own:
+            self._files_key(split)
+        return [split for split in own if not isinstance(self.finder.sources(split)[0], Pending)]
+
+    def _fit(self, build: Build, writer: StoreWriter) -> None:
+        build.fit(writer)
+        writer.meta[TRAINED_ON] = self._trained_on()
+        if self.tokenizer_choice:
+            save_tokenizer(writer, self.tokenizer())
+
+    def _encode(self, build: Build, split: str, writer: StoreWriter) -> None:
+        assert self.fitted
+        records = build.share_of_training(split) if self.origin(split) == "train" else build.read(split)
+        build.encode(split, records, self.fitted, writer)
 
     def _build_store(self, split: str, write: Callable[[StoreWriter], None]) -> Store:
         def write_and_check(writer: StoreWriter) -> None:
@@ -244,6 +279,27 @@ class Preparation:
             self._require_unchanged(split)
 
         return build_store(self.cache, f"{self.name}-{split}", self._key(split), write_and_check)
+
+    def _trained_on(self) -> dict[str, Any]:
+        """Each training file is known by its content, and by its place in case that it grows."""
+        sources = self.finder.sources("train")
+        places = [digest_of(str(source)) for source in sources if isinstance(source, RawFile)]
+        return {
+            "files": [digest for _, digest, _ in self._files_key("train")] + places,
+            "held_out": self.held_out,
+            "published": isinstance(sources[0], Pending) and not self.finder.root,
+        }
+
+    def _require_unseen(self, split: str) -> None:
+        """A hold-out that the model was not trained with would score it on its training rows."""
+        before = self.fitted.meta.get(TRAINED_ON) if self.fitted else None
+        if not before or self.origin(split) == split or before["held_out"]:
+            return
+        if not set(before["files"]).isdisjoint(self._trained_on()["files"]):
+            raise DataError(
+                "The fitted state is from all rows of these training files, so none can be held out now. "
+                "Name the validation files that it was trained with (val), or test files (test)."
+            )
 
     def encode_in_memory(self, source: Any) -> Store:
         """The store that a file of these records would give to predict on."""
@@ -258,60 +314,10 @@ class Preparation:
     def count_shared(self, split: str) -> int:
         """For a held-out split with files of its own: its rows that are also in training."""
         training = self.stores.get("train")
-        if training is None or split in ("train", "predict") or self.origin(split) == "train":
+        if training is None or split in ("train", "predict"):
+            return 0
+        if self.origin(split) == "train" and not self.steps.hold_out_may_overlap:
             return 0
         held_out = self.stores[split]
         question = ["shared rows", self.steps.reader_version, training.digest, held_out.digest]
         return int(remember(self.cache, question, lambda: str(self.steps.count_shared(training, held_out))))
-
-
-class _Build:
-    """One run of the corpus's steps. It keeps the records that it has read."""
-
-    def __init__(self, preparation: Preparation, scratch: Path, pool: Workers) -> None:
-        self.preparation = preparation
-        self.steps = preparation.steps
-        self.scratch = scratch
-        self.pool = pool
-        self._steps: dict[str, Step] = {}
-        self._records: dict[str, Any] = {}
-
-    def fit(self, writer: StoreWriter) -> None:
-        step = self._step("train")
-        self.steps.fit_state(self._shares["train"], writer, step)
-        if self.preparation.tokenizer_choice:
-            save_tokenizer(writer, step.tokenizer)
-
-    def encode(self, split: str, writer: StoreWriter) -> None:
-        assert self.preparation.fitted
-        is_from_training = self.preparation.origin(split) == "train"
-        records = self._shares[split] if is_from_training else self._read(split)
-        step = self._step(split)
-        self.steps.encode_split(records, self.preparation.fitted, writer, step)
-        for what, number in step.report.items():
-            writer.count(what, number)
-
-    @cached_property
-    def _shares(self) -> dict[str, Any]:
-        return self.steps.hold_out(self._read("train"), self.preparation.held_out, self._step("train"))
-
-    def _read(self, split: str) -> Any:
-        if split not in self._records:
-            self._records[split] = self.steps.read_split(self._files(split), self._step(split))
-        return self._records[split]
-
-    def _files(self, role: str) -> list[Any]:
-        return self.preparation.sources(role, self.scratch)
-
-    def _step(self, split: str) -> Step:
-        if split not in self._steps:
-            parts = Scratch(self.scratch).below(self.steps.reader_version)
-            self._steps[split] = Step(
-                split=split,
-                load_tokenizer=self.preparation.tokenizer,
-                scratch=parts,
-                workers=self.pool,
-                files=self._files,
-                records=self._read,
-            )
-        return self._steps[split]

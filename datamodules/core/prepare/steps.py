@@ -29,7 +29,7 @@ class Step:
     workers: Workers = field(default_factory=Workers)
     report: dict[str, int] = field(default_factory=dict)
     files: Callable[[str], list[Any]] = _nothing
-    """The sources of a split or a side file. Only for those that `other_inputs` names."""
+    """The sources of a split or a side file. Only for those that the corpus names as inputs."""
     records: Callable[[str], Any] = _nothing
     """What `read_split` gives for another split. Only for those that `other_inputs` names."""
 
@@ -48,6 +48,10 @@ class PreparingSteps(ABC):
 
     reader_version: ClassVar[int] = 1
     """Raise this whenever the same files would give another store. The stores are then built again."""
+    reads_splits_at_once: ClassVar[bool] = False
+    """Whether `read_split` may run for two splits at the same time."""
+    hold_out_may_overlap: ClassVar[bool] = False
+    """Whether `count_shared` is to look at a hold-out too, and not only at files of its own."""
 
     @abstractmethod
     def read_split(self, sources: Sequence[Any], step: Step) -> Any:
@@ -75,6 +79,10 @@ class PreparingSteps(ABC):
 
     def other_inputs(self, split: str) -> list[str]:
         """The splits and side files, beside its own files, that a split's store depends on."""
+        return []
+
+    def fitting_inputs(self) -> list[str]:
+        """The side files that only `fit_state` reads."""
         return []
 
     def transform_for(self, split: str) -> Transform | None:

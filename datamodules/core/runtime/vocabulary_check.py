@@ -8,13 +8,16 @@ from typing import Any
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import nn
 
-from datamodules.core.errors import DataError
-from datamodules.core.storage.fitted import is_same_state, is_saved_state, read_checkpoint, state_in
+from datamodules.core.errors import DataError, changes
+from datamodules.core.storage.fitted import is_same_state, is_saved_state, read_checkpoint, states_in
 
 DIGEST = "vocabulary_digest"
 """Its key in `sizes`."""
 SPARE_KEY = "datamodules_fitted"
-"""Where a checkpoint keeps the fitted state if our loaders came through another DataModule."""
+"""Starts the keys of the fitted states in a checkpoint whose loaders came through another DataModule."""
+
+Entries = dict[str, Any]
+"""What Lightning would save of a DataModule: its state, and then its options."""
 
 
 @dataclass(frozen=True)
@@ -22,21 +25,31 @@ class FittedLink:
     """What a loader knows of the fitted state that its batches were encoded with."""
 
     vocabulary_digest: str
-    checkpoint_entries: Callable[[], dict[str, Any]]
-    """What Lightning would save of the DataModule."""
+    inputs: Mapping[str, Any]
+    """Other entries of `sizes` that a model must agree with."""
+    checkpoint_entries: Callable[[], Entries]
 
     def require_fitting(self, model: nn.Module) -> None:
         """A model that keeps no `sizes` cannot be checked."""
-        self.require_digest(set(_digests_in(model)), "The model")
+        all_sizes = list(_sizes_in(model))
+        self.require_digest([sizes[DIGEST] for sizes in all_sizes], "The model")
+        own_sizes = [sizes for sizes in all_sizes if sizes[DIGEST] == self.vocabulary_digest]
+        differences = [
+            changes({name: sizes.get(name, value) for name, value in self.inputs.items()}, self.inputs)
+            for sizes in own_sizes
+        ]
+        if differences and all(differences):
+            raise DataError(
+                f"The model was made for other inputs, and would misread these: {differences[0]}."
+            )
 
     def require_fitting_checkpoint(self, path: Any) -> None:
-        """A loader that was made beforehand cannot take the state of the checkpoint that a Trainer restores."""
+        """A loader that was made beforehand cannot take the state of the checkpoint that is restored."""
         try:
-            saved = state_in(read_checkpoint(path))
+            checkpoint = read_checkpoint(path)
         except DataError:  # only Lightning can read it
             return
-        if saved:
-            self.require_digest([saved.vocabulary_digest], "The checkpoint")
+        self.require_digest([state.vocabulary_digest for state in states_in(checkpoint)], "The checkpoint")
 
     def require_digest(self, digests: Collection[str], whose: str) -> None:
         if digests and self.vocabulary_digest not in digests:
@@ -48,16 +61,15 @@ class FittedLink:
     def keep_in_checkpoints(self, trainer: Trainer) -> None:
         """Lightning saves only the DataModule that it was given, and it may have been given just a loader."""
         callbacks = trainer.callbacks  # type: ignore[attr-defined]
-        keeper = next((callback for callback in callbacks if isinstance(callback, _KeepFittedState)), None)
+        keeper = next((callback for callback in callbacks if isinstance(callback, _KeepFittedStates)), None)
         if keeper is None:
-            keeper = _KeepFittedState()
+            keeper = _KeepFittedStates()
             callbacks.append(keeper)
-        if keeper.link is not self or keeper.model() is not trainer.lightning_module:
-            keeper.keep(self, trainer.lightning_module)
+        keeper.keep(self, trainer.lightning_module)
 
 
-def _digests_in(model: nn.Module) -> Iterator[str]:
-    """Of any `sizes` among the hyperparameters or the attributes of the model or its parts."""
+def _sizes_in(model: nn.Module) -> Iterator[Mapping[str, Any]]:
+    """Any `sizes` among the hyperparameters or the attributes of the model or its parts."""
     for module in model.modules():
         hyperparameters = getattr(module, "hparams", {})
         values = [hyperparameters, *vars(module).values()]
@@ -65,38 +77,45 @@ def _digests_in(model: nn.Module) -> Iterator[str]:
             values += hyperparameters.values()
         for value in values:
             if isinstance(value, Mapping) and isinstance(value.get(DIGEST), str):
-                yield value[DIGEST]
+                yield value
 
 
-class _KeepFittedState(Callback):
-    """A checkpoint gets the state that its weights were trained with, whatever the Trainer has run since."""
+class _KeepFittedStates(Callback):
+    """A checkpoint gets the states that its weights were trained with, whatever the Trainer has run since."""
 
     def __init__(self) -> None:
-        self.link: FittedLink | None = None
-        self.model: Callable[[], LightningModule | None] = lambda: None
-        self.entries: dict[str, Any] = {}
+        self._model: Callable[[], LightningModule | None] = lambda: None
+        self._entries: dict[str, Entries] = {}
+        self._is_of_a_finished_fit = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process starts afresh."""
         return type(self), ()
 
     def keep(self, link: FittedLink, model: LightningModule) -> None:
-        self.link = link
-        self.model = weakref.ref(model)
-        self.entries = link.checkpoint_entries()
+        if self._is_of_a_finished_fit or self._model() is not model:
+            self._entries = {}
+        self._is_of_a_finished_fit = False
+        self._model = weakref.ref(model)
+        if link.vocabulary_digest not in self._entries:
+            self._entries[link.vocabulary_digest] = link.checkpoint_entries()
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._is_of_a_finished_fit = True
 
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
-        if self.model() is not pl_module:
+        if self._model() is not pl_module:
             return
-        trained_with = next(iter(self.entries.values()))
+        trained_with = [next(iter(entries.values())) for entries in self._entries.values()]
         present = [key for key, value in checkpoint.items() if is_saved_state(value)]
-        if any(is_same_state(checkpoint[key], trained_with) for key in present):
-            return
-        if present or getattr(trainer, "datamodule", None) is None:
+        has_users_module = getattr(trainer, "datamodule", None) is not None and not present
+        if len(trained_with) > 1 or has_users_module:  # which keeps its place, and its options
             for key in present:
                 del checkpoint[key]
-            checkpoint.update(self.entries)
-        else:  # the user's own DataModule keeps its place, and its options
-            checkpoint[SPARE_KEY] = trained_with
+            checkpoint.update({f"{SPARE_KEY}_{number}": state for number, state in enumerate(trained_with)})
+        elif not any(is_same_state(checkpoint[key], trained_with[0]) for key in present):
+            for key in present:
+                del checkpoint[key]
+            checkpoint.update(*self._entries.values())

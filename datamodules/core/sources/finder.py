@@ -65,6 +65,8 @@ class Finder:
         self.choices = choices
         self.goes_on_training = False
         """Whether a fitted state was given."""
+        self.uses_published = True
+        """False for a state from the user's own files, so that the variant's are not fetched unasked."""
         self.held_out_among_training = 0
         self._listed: dict[RawFile, Listed] = {}
         self._sources: Sources = {}
@@ -76,6 +78,15 @@ class Finder:
         if role not in self._sources:
             self._sources[role] = self._named_sources(role)
         return self._sources[role]
+
+    def sources_at_hand(self, role: str) -> list[Any]:
+        """With a given state, files that the options name may be gone, and need not be missed."""
+        try:
+            return self.sources(role)
+        except DataError:
+            if self.goes_on_training and role != "train":
+                return []
+            raise
 
     def look_again(self, role: str) -> None:
         """List a role's files anew. If they are gone, what was found before stays."""
@@ -105,6 +116,10 @@ class Finder:
                 found = self._usual_held_out() | found
         elif self.root:
             found = self._in_root()
+        elif not self.uses_published:
+            raise DataError(
+                "The fitted state is from files of your own. Name files with train, val or predict."
+            )
         elif self.variant.has_own_files:
             found = self._published()
         else:
@@ -115,13 +130,21 @@ class Finder:
         held_out = [file for role, files in found.items() if role != "train" for file in files]
         for role in self.named:
             if role not in ("train", "predict"):  # predicting on the training file is fine
-                held_out += self.sources(role)
+                held_out += self.sources_at_hand(role)
                 found.pop(role, None)
         found["train"] = self._without(found.get("train", []), held_out)
         return found
 
-    @property
-    def unread(self) -> list[str]:
+    def remarks(self) -> dict[str, list[str]]:
+        """For the report: the files of which a user might not expect what became of them."""
+        found = vars(self).get("all_sources", {})
+        listings = {
+            role: [self._listed[file] for file in files if isinstance(file, RawFile) and file in self._listed]
+            for role, files in found.items()
+        }
+        return {"files not read": self._unread(), **splits.surprises(listings)}
+
+    def _unread(self) -> list[str]:
         """The files that were listed so far, and that no split reads."""
         known = [*self._sources.values(), *vars(self).get("all_sources", {}).values()]
         read = {file for files in known for file in files if isinstance(file, RawFile)}
@@ -133,21 +156,12 @@ class Finder:
         ]
         return list(dict.fromkeys(unread))
 
-    @property
-    def trained_unasked(self) -> list[str]:
-        """Training files with no split in their name, beside some that say train."""
-        training = vars(self).get("all_sources", {}).get("train", [])
-        listing = [
-            self._listed[file] for file in training if isinstance(file, RawFile) and file in self._listed
-        ]
-        if not any(listed.split == "train" for listed in listing):
-            return []
-        return [listed.relative for listed in listing if listed.split is None and not listed.is_named]
-
     def _without(self, training: list[Any], held_out: list[Any]) -> list[Any]:
         taken = {key for source in held_out for key in _identities(source)}
         kept = [source for source in training if taken.isdisjoint(_identities(source))]
         self.held_out_among_training += len(training) - len(kept)
+        if not kept and training and isinstance(training[0], memory.InMemory):
+            raise DataError("The same data is given for training and for evaluation. Leave val and test out.")
         if not kept:
             raise DataError(
                 f"{(training or held_out)[0]} is held out, which leaves no file to train on. "
@@ -173,7 +187,9 @@ class Finder:
             return [memory.InMemory(self.named[role], f"the {role} data")]
         files = splits.of_split(self._list_named(role), role)
         if not files:
-            raise DataError(f"{role} names only training files.")
+            raise DataError(
+                f"{role} names only files of other splits. To use one of them, name that very file."
+            )
         return self._ready(splits.with_companions(files, self.variant))
 
     def _list_named(self, role: str) -> list[Listed]:
@@ -183,8 +199,8 @@ class Finder:
         for place in places:
             if not isinstance(place, str | Path):
                 raise DataError(
-                    f"{role} {'is' if place is data else 'lists'} a {type(place).__name__}. Give paths, or just "
-                    "one DataFrame, Arrow table, datasets.Dataset (one split of a DatasetDict) or list of dicts."
+                    f"{role} {'is' if place is data else 'lists'} a {type(place).__name__}. Give paths, or "
+                    "just one DataFrame, Arrow table, datasets.Dataset or list of dicts."
                 )
             if place == memory.PLACEHOLDER:
                 raise DataError(
@@ -194,9 +210,14 @@ class Finder:
             listed = self._list(path, pattern=r".*\.zip")
             if not splits.data_files(listed, self.variant):
                 others = f" It has only {listed[0].file.name} and the like." if listed else ""
-                raise DataError(f"No file matches {without_credentials(str(path))}.{others}")
+                raise DataError(f"No file matches {without_credentials(str(path))}.{others}{self._gone_hint}")
             listing += listed
         return splits.data_files(listing, self.variant)
+
+    @property
+    def _gone_hint(self) -> str:
+        hint = " If the checkpoint named it, name other files in its place, with val, test or predict."
+        return hint if self.goes_on_training else ""
 
     def _located(self, place: str | Path) -> str | Path:
         """A relative path is below `root`, or else below the current folder."""
@@ -224,7 +245,7 @@ class Finder:
         assert self.root
         shown = without_credentials(str(self.root))
         if not is_url(self.root) and not Path(self.root).exists():
-            raise DataError(f"The root folder {shown} does not exist.")
+            raise DataError(f"The root folder {shown} does not exist.{self._gone_hint}")
         listing = self._list(self.root, self.variant.archives)
         try:
             found = roots.find_in_root(shown, listing, self.variant, named=self.named)
@@ -258,7 +279,8 @@ class Finder:
         if self.root and (is_url(self.root) or Path(self.root).exists()):
             found = self._in_root()
         else:
-            found = self._published() if self.goes_on_training and not self.root else {}
+            was_published = self.goes_on_training and self.uses_published and not self.root
+            found = self._published() if was_published else {}
         return {role: sources for role, sources in found.items() if role != "train"}
 
     def _ready(self, files: Sequence[RawFile]) -> list[RawFile]:

@@ -62,6 +62,8 @@ class InMemory:
         if not hasattr(self.data, "iloc"):
             return pa.table(self.data)
         frame = self.data if hasattr(self.data, "columns") else self.data.to_frame(self.data.name or "text")
+        if frame.index.name and frame.index.name not in frame.columns:
+            frame = frame.reset_index()
         columns = []
         for _, column in frame.items():
             try:

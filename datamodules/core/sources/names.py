@@ -19,7 +19,10 @@ SPLIT_WORD = f"({'|'.join(_SPLIT_OF_WORD)})"
 
 RECORD_ENDINGS = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".arrow", ".feather", ".xlsx")
 SPREADSHEET_ENDINGS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
-TABLE_NAMES = r".*\.(csv|tsv|tab|txt|json|jsonl|ndjson|parquet|pq|arrow|feather|ipc|xls[xmb]?|ods)|[^.]*|.*\.parquet\.(gzip|snappy)"
+TABLE_NAMES = (
+    r".*\.(csv|tsv|tab|txt|json|jsonl|ndjson|parquet(\.gzip|\.snappy)?|pq|arrow|feather|ipc|xls[xmb]?|ods)"
+    r"|[^.]*"
+)
 """A pattern for the names that a table may have."""
 BINARY_ENDINGS = (
     *(".bin", ".idx", ".npy", ".npz", ".pt", ".pth", ".ckpt", ".safetensors", ".h5", ".hdf5", ".onnx"),
@@ -38,8 +41,12 @@ _ABOUT_THE_DATA = re.compile(
     r"|(dataset_infos?|dataset_dict|state|dataset-metadata)\.json"
     r"|cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow|(eval|train|all|test)_results\.json"
     r"|(md5|sha\d+)sums?(\.txt)?|.*\.(crc|md5|sha256|lock|part)"
-    r"|sample_?submission\.csv|thumbs\.db|desktop\.ini|~\$.*"
+    r"|(dataset[-_]?card|checksums?|classes|vocab|merges|urls_\w+)\.(txt|md)|.*\.(bak|vocab|feat)"
+    r"|(tokenizer(_config)?|special_tokens_map|vocab|label_?map|id2label|label2id)\.json"
+    r"|((sample|random)_?)?submission\.csv|thumbs\.db|desktop\.ini|~\$.*"
 )
+_TITLE = re.compile(r"(?i)(?!.*\b(set|data|split|copy|corpus|file)\b)(\S+ +){2,}\S*[a-z]\.(txt|md)")
+"""As in `The Test of Courage.txt`."""
 _FOLDERS_WITHOUT_DATA = ("__macosx", "__pycache__", "_temporary", "_delta_log", "lightning_logs")
 
 
@@ -56,15 +63,14 @@ def is_about_the_data(name: str) -> bool:
 def split_of(path: str) -> str | None:
     """The split that a whole word in a path names, as in `c4-validation.0.json` or `dev/a.txt`.
 
-    A word for a held-out split wins over one for training, and an inner one over an outer one.
+    The innermost word counts, so `tweet_eval/train.csv` trains. But nothing in `test/` does.
     """
-    named = []
-    for part in reversed(path.split("/")):
-        splits = _splits_in(part)
-        if len(splits) == 1:
-            named += splits
-    held_out = [split for split in named if split != "train"]
-    return next(iter(held_out or named), None)
+    parts = path.split("/")
+    named = [splits[0] for splits in map(_splits_in, reversed(parts)) if len(splits) == 1]
+    if named[:1] == ["train"]:
+        plain_folders = [_SPLIT_OF_WORD.get(folder.lower(), "train") for folder in reversed(parts[:-1])]
+        return next((split for split in plain_folders if split != "train"), "train")
+    return next(iter(named), None)
 
 
 def require_one_split(file: object, name: str) -> None:
@@ -77,7 +83,10 @@ def require_one_split(file: object, name: str) -> None:
 
 
 def _splits_in(name: str) -> list[str]:
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    if _TITLE.fullmatch(name):
+        return []
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])(?!Eval)", " ", name).lower()  # SemEval and HumanEval are corpora
     spaced = re.sub(r"\b(held|hold)[-_ ]out", r"\1out", spaced.replace("_", " "))
     words = re.findall(r"[^\W\d]+", spaced)
-    return list(dict.fromkeys(_SPLIT_OF_WORD[word] for word in words if word in _SPLIT_OF_WORD))
+    splits = list(dict.fromkeys(_SPLIT_OF_WORD[word] for word in words if word in _SPLIT_OF_WORD))
+    return ["test"] if set(splits) == {"val", "test"} else splits

@@ -26,7 +26,9 @@ def find_in_root(
     required = {"train": "file to train on", **variant.required}
     for split, what in required.items():
         if split not in found and split not in named:
-            raise MissingSplit(f"{root} has no {what}.")
+            held_out = [file for role in ("val", "test") for file in found.get(role, [])]
+            cause = f" The path of {held_out[0]} holds it out." if held_out and split == "train" else ""
+            raise MissingSplit(f"{root} has no {what}.{cause}")
     for listed in listing:
         archive = re.match(rf"(.*/)?{names.SPLIT_WORD}\.zip(?=/)", listed.relative.lower())
         if archive and listed.split not in found:

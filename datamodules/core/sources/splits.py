@@ -1,7 +1,7 @@
 """Sorts a listing's files into splits."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 
 from datamodules.core.errors import DataError
@@ -71,10 +71,29 @@ def of_split(listing: Sequence[Listed], split: str) -> list[RawFile]:
     """What a held-out split's option means. A folder of several splits stands for the files of this one."""
     if any(listed.split == "train" for listed in listing) and split != "predict":
         own = [listed for listed in listing if listed.is_named or listed.split == split]
-        listing = own or [listed for listed in listing if listed.split != "train"]
+        listing = own or [listed for listed in listing if listed.split is None]
     elif any(listed.split == split for listed in listing):
         listing = [listed for listed in listing if listed.split in (None, split)]
     return [listed.file for listed in listing]
+
+
+def surprises(listings: Mapping[str, Sequence[Listed]]) -> dict[str, list[str]]:
+    """Where names have decided, or failed to decide, a split in a way that the user may not have meant."""
+    training = listings.get("train", [])
+    in_folders = [listed for listed in training if not listed.is_named]
+    named = [listed.file.name for listed in training if listed.is_named]
+    found = {}
+    if any(listed.split == "train" for listed in in_folders):
+        found["files that name no split, trained on"] = [own.relative for own in in_folders if not own.split]
+    else:
+        for split in ("val", "test"):
+            found[f"files taken as {split} by their names"] = [
+                own.relative for own in listings.get(split, [])
+            ]
+    if len(training) > 1:
+        held_out = [name for name in named if names.split_of(name) in ("val", "test")]
+        found["files with a held-out name that train lists, trained on"] = held_out
+    return found
 
 
 def require_one_format(files: Iterable[RawFile]) -> None:

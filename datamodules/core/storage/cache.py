@@ -90,8 +90,11 @@ def remember(cache: Path, question: Any, answer: Callable[[], str]) -> str:
 
 
 def open_checked(folder: Path, cache: Path, just_built: bool = False) -> Store:
-    """Open a store. If its files have been touched since they were last checked, read them through."""
-    store = Store.open(folder)
+    """Open and verify a store. A large one is read through only if it was touched since the last check."""
+    store = Store.open(folder).keep_mapped()
+    if store.is_small:
+        store.verify()
+        return store
     stamps = [stamp(array.place) for array in store.arrays.values() if isinstance(array.place, Path)]
 
     def check() -> str:
@@ -102,7 +105,7 @@ def open_checked(folder: Path, cache: Path, just_built: bool = False) -> Store:
     # The verdict on a read-only cache is kept in the user's own, or every start would read the store.
     memos = cache if os.access(cache, os.W_OK) else Path(platformdirs.user_cache_dir("datamodules"))
     remember(memos, [str(folder), stamps], check)
-    return store.keep_mapped()
+    return store
 
 
 def find_store(cache: Path, name: str, key: dict[str, Any]) -> Store | None:

@@ -67,13 +67,17 @@ class SavedState(NamedTuple):
     fitted: Store | None
     """None in format 1, which has only the digests below."""
     corpus: str | None = None
+    files_chosen: str | None = None
+    """A digest of the options that named the training files."""
     vocabularies: Mapping[str, str] | None = None
     training_digest: str | None = None
 
     @classmethod
     def of(cls, state: Saved, checkpoint: Saved) -> "SavedState":
         if "arrays" in state:
-            return cls(state["class_path"], state["options"], unpack(state), state["corpus"])
+            return cls(
+                state["class_path"], state["options"], unpack(state), state["corpus"], state["files_chosen"]
+            )
         fit_loop = checkpoint.get("loops", {}).get("fit_loop", {})
         loaders = fit_loop.get("state_dict", {}).get("combined_loader") or [{}]
         return cls(
@@ -89,11 +93,9 @@ class SavedState(NamedTuple):
         return vocabulary_digest(self.fitted) if self.fitted else _digest_of_all(self.vocabularies)
 
 
-def state_in(checkpoint: Saved, preferred_key: str = "") -> SavedState | None:
+def states_in(checkpoint: Saved) -> list[SavedState]:
     """Lightning keeps a DataModule's state under the name of its class."""
-    candidates = [checkpoint.get(preferred_key, {}), *checkpoint.values()]
-    state = next(filter(is_saved_state, candidates), None)
-    return SavedState.of(state, checkpoint) if state else None
+    return [SavedState.of(state, checkpoint) for state in checkpoint.values() if is_saved_state(state)]
 
 
 def is_saved_state(value: Any) -> bool:

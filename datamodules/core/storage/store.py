@@ -23,6 +23,7 @@ from datamodules.core.storage.ragged import Ragged
 from datamodules.core.threads import map_ahead
 
 FORMAT = 2
+SMALL_BYTES = 16 << 20
 MANIFEST = "manifest.json"
 
 
@@ -46,6 +47,11 @@ class StoredArray(NamedTuple):
     shape: tuple[int, ...]
     digest: str
     place: Path | np.ndarray
+
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
     def load(self) -> np.ndarray:
         if isinstance(self.place, np.ndarray):
@@ -82,11 +88,11 @@ class Store:
             arrays = {}
             for name, entry in manifest["arrays"].items():
                 file = array_file(folder, name)
+                array = StoredArray(entry["dtype"], tuple(entry["shape"]), entry["digest"], file)
                 size = file.stat().st_size
-                expected = math.prod(entry["shape"]) * np.dtype(entry["dtype"]).itemsize
-                if size != expected:
-                    raise DamagedStore(f"{file} has {size} bytes, not {expected}")
-                arrays[name] = StoredArray(entry["dtype"], tuple(entry["shape"]), entry["digest"], file)
+                if size != array.size:
+                    raise DamagedStore(f"{file} has {size} bytes, not {array.size}")
+                arrays[name] = array
             return cls(manifest["meta"], arrays, folder)
         except (FileNotFoundError, json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
             raise DamagedStore(f"{folder} is incomplete ({error})") from error
@@ -95,10 +101,15 @@ class Store:
         """Another process maps the files again, and gets no copy of them."""
         return vars(self) | {"_mapped": {}}
 
+    @property
+    def is_small(self) -> bool:
+        """Reading it through at each start costs less than flushing it to the disk once."""
+        return sum(array.size for array in self.arrays.values()) <= SMALL_BYTES
+
     def verify(self) -> None:
         """Read every array against its digest."""
         for name, array in self.arrays.items():
-            if not array.is_intact():
+            if not array._replace(place=self.array(name)).is_intact():
                 raise DamagedStore(f"the array {name} in {self.folder} has changed")
 
     def keep_mapped(self) -> "Store":
@@ -251,12 +262,12 @@ def whole_folder(folder: Path) -> Iterator[Path]:
 
 @contextmanager
 def writing(folder: Path, key: dict[str, Any], durable: bool) -> Iterator[StoreWriter]:
-    """A `durable` store is on the disk before it appears. Another may be damaged by a power cut."""
+    """A large `durable` store is on the disk before it appears. Others must be verified when opened."""
     with whole_folder(folder) as partial:
         writer = StoreWriter(partial)
         yield writer
         writer.finish(key)
-        if durable:
+        if durable and not Store.open(partial).is_small:
             list(map_ahead(_flush, partial.iterdir(), threads=8, ahead=64))
 
 
