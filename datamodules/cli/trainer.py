@@ -17,6 +17,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from datamodules.cli.run_settings import RunSettings
+from datamodules.cli.saved_config import SaveNewConfig
 from datamodules.cli.users_code import reach_users_code
 from datamodules.core.console import say
 from datamodules.core.errors import DataError
@@ -48,6 +49,7 @@ class _CLI(LightningCLI):
             subclass_mode_data=True,
             parser_class=_Parser,
             parser_kwargs={"prog": "datamodules"},
+            save_config_callback=SaveNewConfig,
             save_config_kwargs={"overwrite": True},
         )
 

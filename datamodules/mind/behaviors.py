@@ -73,7 +73,8 @@ class Impressions(NamedTuple):
 def read_impressions(rows: Rows, hyphenated_ids: pa.Array) -> Impressions:
     """`hyphenated_ids` are those of `news.tsv` with a hyphen of their own, which starts no label."""
     ids = rows.column("id")
-    rows.require(ids, r"[^\s\pC]+", "the impression id {} is empty, or has spaces or control characters.")
+    if not pc.all(pc.ascii_is_alnum(ids)).as_py():
+        rows.require(ids, r"[^\s\pC]+", "the impression id {} is empty, or has spaces or control characters.")
     clicked, history = split_distinct(pc.ascii_split_whitespace(rows.column("history")))
     shown, candidates = split_distinct(pc.ascii_split_whitespace(rows.column("candidates")))
     if not candidates.lengths.all():

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from datamodules.core.prepare.steps import Step
 from datamodules.core.sources.files import RawFile
 from datamodules.core.storage.ragged import Ragged
 from datamodules.core.storage.store import Store, StoreWriter
-from datamodules.core.text.tokenizers import Pieces, Tokenizer
+from datamodules.core.text.tokenizers import Pieces
 from datamodules.mind.behaviors import (
     Choose,
     Impressions,
@@ -25,9 +25,9 @@ from datamodules.mind.behaviors import (
     read_impressions,
 )
 from datamodules.mind.news import TEXT_FIELDS, Articles, FolderNews, read_news
+from datamodules.mind.texts import TextSplitter
 from datamodules.mind.variants import NEWS_NAMES
 
-TEXTS_AT_ONCE = 1 << 15
 SPLIT_NAMES = {"val": "dev"}
 """What MIND calls a split, where that differs."""
 
@@ -71,7 +71,7 @@ class Parsed(NamedTuple):
     """By field, each block of the articles as the tokeniser splits it."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class Log:
     """A split's files, or the rows of them that `choose` picks. They are read when first needed."""
 
@@ -80,7 +80,6 @@ class Log:
     fields: Sequence[str]
     step: Step
     choose: Choose | None = None
-    _parsed: Parsed | None = field(default=None, init=False)
 
     @property
     def name(self) -> str:
@@ -90,28 +89,25 @@ class Log:
     def behaviors(self) -> list[RawFile]:
         return [file for folder in self.folders for file in folder.behaviors]
 
-    def parse(self) -> Parsed:
-        if self._parsed is None:
-            self._parsed = self._read()
-        return self._parsed
-
-    def _read(self) -> Parsed:
-        tokenizer = self.step.tokenizer
+    @cached_property
+    def parsed(self) -> Parsed:
         articles = Articles(self.fields)
         news = [
             FolderNews(folder.news, read_news(folder.news, self.fields), articles) for folder in self.folders
         ]
         listed = articles.table
-        text_fields = [name for name in self.fields if name in TEXT_FIELDS]
+        splitters = {
+            name: self.step.shared.setdefault(name, TextSplitter(self.step.tokenizer))
+            for name in self.fields
+            if name in TEXT_FIELDS
+        }
         users: list[pa.Array] = []
         with ThreadPoolExecutor(1) as pool:  # the articles' texts are split while the logs are read
-            splitting = {name: pool.submit(_split_texts, tokenizer, listed[name]) for name in text_fields}
+            splitting = {name: pool.submit(splitters[name].split, listed[name]) for name in splitters}
             write = partial(self._write_impressions, news=news, users=users)
             impressions = self.step.scratch.below(self.split).part(write, reuse=False)
         blank = articles.table.slice(len(listed))
-        texts = {
-            name: splitting[name].result() + _split_texts(tokenizer, blank[name]) for name in text_fields
-        }
+        texts = {name: splitting[name].result() + splitters[name].split(blank[name]) for name in splitters}
         return Parsed(impressions, pa.chunked_array(users, pa.string()), articles.table, texts)
 
     def extra_history(self, kind: str) -> Iterator[tuple[Pieces, np.ndarray]]:
@@ -175,13 +171,10 @@ def _write_clicks(writer: StoreWriter, block: Impressions, candidates: Ragged) -
 
 def _write_ids(writer: StoreWriter, ids: pa.ChunkedArray) -> None:
     """Ids that are not whole numbers are kept as text, and batches get each impression's row instead."""
-    if pc.all(pc.match_substring_regex(ids, r"^\d{1,18}(\.0*)?$")).as_py():
+    if pc.all(pc.ascii_is_decimal(ids)).as_py() and pc.max(pc.binary_length(ids)).as_py() <= 18:
+        writer.append("impression", ids.cast(pa.int64()).to_numpy())
+    elif pc.all(pc.match_substring_regex(ids, r"^\d{1,18}(\.0*)?$")).as_py():
         writer.append("impression", pc.replace_substring_regex(ids, r"\.0*$", "").cast(pa.int64()).to_numpy())
     else:
         writer.append("impression", np.arange(len(ids)))
         writer.append_strings("impression_name", ids.combine_chunks())
-
-
-def _split_texts(tokenizer: Tokenizer, texts: pa.ChunkedArray) -> list[Pieces]:
-    starts = range(0, len(texts), TEXTS_AT_ONCE)
-    return [tokenizer.split(texts[start : start + TEXTS_AT_ONCE].combine_chunks()) for start in starts]

@@ -68,7 +68,6 @@ class MindDataModule(CorpusDataModule):
 
     corpus = "mind"
     variants = VARIANTS
-    reads_splits_at_once = True
 
     def check_options(self) -> None:
         super().check_options()
@@ -125,10 +124,7 @@ class MindDataModule(CorpusDataModule):
         return sorted({*self.fields, "category"})
 
     def read_split(self, sources: Sequence[Any], step: Step) -> Log:
-        log = Log(step.split, pair_files(sources), self._stored_fields, step)
-        if step.split != "train":  # which may yet be cut by day
-            log.parse()
-        return log
+        return Log(step.split, pair_files(sources), self._stored_fields, step)
 
     def held_out_splits(self, sources: Mapping[str, Sequence[Any]]) -> list[str]:
         if self.hold_out_last_day:

@@ -14,7 +14,7 @@ from datamodules.mind.news import LABEL_FIELDS
 
 def fit(log: Log, histories: Sequence[str], min_count: int, writer: StoreWriter) -> None:
     """Only from the articles that the training impressions name."""
-    parsed = log.parse()
+    parsed = log.parsed
     shown = parsed.impressions.array("articles")
     vocabularies = {"user": Vocabulary.of(parsed.users)}
     for field in _label_fields(log):
@@ -36,9 +36,9 @@ def _label_fields(log: Log) -> list[str]:
 
 
 def _training_texts(log: Log, shown: np.ndarray, histories: Sequence[str]) -> Iterator[Pieces]:
-    is_shown = np.zeros(len(log.parse().articles), bool)
+    is_shown = np.zeros(len(log.parsed.articles), bool)
     is_shown[shown] = True
-    for blocks in log.parse().texts.values():
+    for blocks in log.parsed.texts.values():
         first = 0
         for pieces in blocks:
             yield pieces.take(np.flatnonzero(is_shown[first : first + len(pieces.rows)]))
@@ -49,7 +49,7 @@ def _training_texts(log: Log, shown: np.ndarray, histories: Sequence[str]) -> It
 
 
 def encode(log: Log, histories: Sequence[str], fitted: Store, writer: StoreWriter) -> None:
-    parsed = log.parse()
+    parsed = log.parsed
     users = Vocabulary.load(fitted, "user").encode(parsed.users)
     writer.append("user", users)
     writer.count(f"{log.name} impressions by users unseen in training", np.count_nonzero(users == 0))

@@ -30,6 +30,12 @@ class ReferenceModel(LightningModule):
         """None if the Trainer was given bare loaders."""
         return getattr(self.trainer, "datamodule", None)
 
+    @property
+    def may_fuse_optimizer(self) -> bool:
+        """Under mixed precision, Lightning does not clip the gradients of a fused optimiser."""
+        trainer = self._trainer
+        return trainer is None or not (trainer.gradient_clip_val and "mixed" in trainer.precision)
+
     def setup(self, stage: str) -> None:
         """After `validate`, the metrics hold inference tensors, which `fit` could not update."""
         for module in self.modules():

@@ -221,3 +221,28 @@ def test_two_devices_train_and_then_score_and_predict_as_one_does(fit):
     Path("prediction.zip").unlink()
     run_python(train, "predict", "--ckpt_path", checkpoint(0, 12), *two)
     assert prediction() == alone
+
+
+def test_a_config_of_the_users_is_kept():
+    Path("config.yaml").write_text("mine")
+    main(
+        [
+            "fit",
+            "--data=table",
+            "--data.variant=synthetic",
+            "--trainer.max_steps=1",
+            "--trainer.logger=false",
+            *QUIET,
+        ]
+    )
+    assert Path("config.yaml").read_text() == "mine"
+    assert "TableDataModule" in Path("config-1.yaml").read_text()
+
+
+@pytest.mark.parametrize("preset", ["table", "mind"])
+def test_mixed_precision_with_clipping(preset):
+    flags = ["--trainer.precision=bf16-mixed", "--trainer.gradient_clip_val=1", "--trainer.max_steps=2"]
+    flags += ["--trainer.limit_val_batches=0", *(SMALL if preset == "mind" else [])]
+    main(["fit", f"--data={preset}", "--data.variant=synthetic", *flags, *QUIET])
+    weights = torch.load(next(Path().rglob("*step=2.ckpt")), weights_only=True)["state_dict"]
+    assert all(tensor.isfinite().all() for tensor in weights.values())

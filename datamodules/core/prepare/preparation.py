@@ -239,6 +239,7 @@ class Preparation:
                     load_tokenizer=self.tokenizer,
                     scratch=Scratch(scratch).below(self.steps.reader_version),
                     workers=pool,
+                    shared={},
                     files=partial(self.sources, scratch=scratch),
                 )
                 self._run(Build(self.steps, new_step, lambda: self.held_out), splits)

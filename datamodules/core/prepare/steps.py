@@ -28,6 +28,8 @@ class Step:
     scratch: Scratch = field(default_factory=Scratch)
     workers: Workers = field(default_factory=Workers)
     report: dict[str, int] = field(default_factory=dict)
+    shared: dict[str, Any] = field(default_factory=dict)
+    """For whatever the splits of one run can use of each other's work."""
     files: Callable[[str], list[Any]] = _nothing
     """The sources of a split or a side file. Only for those that the corpus names as inputs."""
     records: Callable[[str], Any] = _nothing

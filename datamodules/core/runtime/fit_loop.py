@@ -8,11 +8,14 @@ is written in one of two forms that Lightning does restore rightly: between two 
 import subprocess
 import sys
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.loops.fetchers import _DataFetcher
 from lightning.pytorch.plugins.environments import SLURMEnvironment
+
+from datamodules.core.runtime.passes import EpochPasses, Pass
 
 
 class Position(NamedTuple):
@@ -55,18 +58,29 @@ def checkpoint_to_restore() -> Any:
     return None
 
 
-def follow(trainer: Trainer) -> None:
+def follow(trainer: Trainer) -> "_FollowFit":
     """Have `trainer` write checkpoints that resume exactly."""
     callbacks = trainer.callbacks  # type: ignore[attr-defined]
-    if not any(isinstance(callback, _SettleCheckpoints) for callback in callbacks):
-        callbacks.append(_SettleCheckpoints())
+    if not any(isinstance(callback, _FollowFit) for callback in callbacks):
+        callbacks.append(_FollowFit())
+    return next(callback for callback in callbacks if isinstance(callback, _FollowFit))
 
 
-def starting_position(trainer: Trainer) -> Position:
-    """Where the pass that the fit loop is starting begins."""
+def begin_pass(trainer: Trainer, loader: object, steps: int) -> AbstractContextManager[Pass]:
+    """A pass over `loader` that the fit loop is starting."""
+    loop: Any = trainer.fit_loop
     # Lightning forgets the loaders' saved states if `estimated_stepping_batches` was read first.
-    trainer.fit_loop._load_combined_loader_states()
-    return Position(trainer.current_epoch, trainer.fit_loop.epoch_loop.batch_progress.current.completed)
+    loop._load_combined_loader_states()
+    combined = loop._combined_loader
+    is_wrapped = not any(member is loader for member in combined.flattened)
+    is_cycled = not is_wrapped and len(combined.flattened) > 1 and combined._mode == "max_size_cycle"
+
+    follower = follow(trainer)
+    if follower.passes is None or follower.passes.epoch != trainer.current_epoch:
+        steps_done = loop.epoch_loop.batch_progress.current.completed
+        follows_other_data = is_wrapped and not follower.has_ended_an_epoch and not loop.epoch_loop.restarting
+        follower.passes = EpochPasses(trainer.current_epoch, 0 if follows_other_data else steps_done)
+    return follower.passes.begin(loader, steps, is_wrapped, is_cycled)
 
 
 def resume_position(trainer: Trainer) -> Position:
@@ -104,7 +118,22 @@ def release_ranks(trainer: Trainer) -> list[subprocess.Popen]:
     return ranks
 
 
-class _SettleCheckpoints(Callback):
+class _FollowFit(Callback):
+    def __init__(self) -> None:
+        self.passes: EpochPasses | None = None
+        self.has_ended_an_epoch = False
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        """If no pass of ours has begun by now, other data comes first in a chain."""
+        self.passes = self.passes or EpochPasses(trainer.current_epoch, steps_done=0)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.passes = None
+        self.has_ended_an_epoch = True
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.passes = None
+
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:

@@ -26,6 +26,8 @@ Batch = TypeVar("Batch")
 Gather = Callable[[np.ndarray, int], Batch]
 """Builds the batch for some example ids in some epoch."""
 
+_EPOCHS_BETWEEN_PASSES = 1 << 20
+"""A second pass in one epoch takes the order of an epoch that training never reaches."""
 _GPU_PREFETCH = 2
 _BURST_SECONDS = 0.002
 
@@ -222,10 +224,12 @@ class TrainLoader(Loader[Batch]):
     def _pass(self) -> Iterator[Batch]:
         steps, trainer = len(self), fit_loop.running_trainer()
         if trainer and fit_loop.is_fetching(trainer):
-            epoch, start = fit_loop.starting_position(trainer)
-            overfitting = trainer.overfit_batches  # type: ignore[attr-defined]
-            plan, epoch = (self.plan.in_order(), 0) if overfitting else (self.plan, epoch)
-            yield from self._batches(plan, epoch, start)
+            with fit_loop.begin_pass(trainer, self, steps) as (number, start):
+                if trainer.overfit_batches:  # type: ignore[attr-defined]
+                    yield from self._batches(self.plan.in_order(), 0, start)
+                elif start < steps:
+                    epoch = trainer.current_epoch + number * _EPOCHS_BETWEEN_PASSES
+                    yield from self._batches(self.plan, epoch, start)
             return
         if not trainer:
             self._followed = None

@@ -49,7 +49,7 @@ def _is_url(path: str) -> bool:
     return "://" in path
 
 
-def _names_to_try(location: str) -> Iterator[str]:
+def names_to_try(location: str) -> Iterator[str]:
     yield location
     for number in itertools.count(1):
         yield with_ending(location, f"-{number}")
@@ -61,7 +61,7 @@ def _save_locally(location: str, write: Callable[[Path], None]) -> str:
     with tempfile.TemporaryDirectory(prefix=".prediction-", dir=folder) as scratch:
         partial = Path(scratch, "partial")
         write(partial)
-        name = next(name for name in _names_to_try(location) if _reserve(name))
+        name = next(name for name in names_to_try(location) if _reserve(name))
         partial.replace(name)
     return name
 
@@ -82,7 +82,7 @@ def _save_remotely(location: str, write: Callable[[Path], None]) -> str:
         write(partial)
         filesystem.makedirs(posixpath.dirname(inner_path), exist_ok=True)
         filesystem.invalidate_cache()
-        names = zip(_names_to_try(location), _names_to_try(inner_path), strict=True)
+        names = zip(names_to_try(location), names_to_try(inner_path), strict=True)
         url, free_path = next((url, path) for url, path in names if not filesystem.exists(path))
         filesystem.put_file(str(partial), free_path)
     return url

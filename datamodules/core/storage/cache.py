@@ -93,7 +93,8 @@ def open_checked(folder: Path, cache: Path, just_built: bool = False) -> Store:
     """Open and verify a store. A large one is read through only if it was touched since the last check."""
     store = Store.open(folder).keep_mapped()
     if store.is_small:
-        store.verify()
+        if not just_built:
+            store.verify()
         return store
     stamps = [stamp(array.place) for array in store.arrays.values() if isinstance(array.place, Path)]
 

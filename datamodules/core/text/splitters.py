@@ -24,7 +24,10 @@ def separate_signs(chunks: pa.Array) -> pa.Array:
     Any other sign is a word by itself, and so is each character of a script that is written without spaces.
     """
     is_plain = pc.ascii_is_alnum(chunks).to_numpy(zero_copy_only=False)  # most are, and skip the slow kernels
-    others = pc.replace_substring_regex(fold(chunks.filter(~is_plain)), _STANDS_ALONE, r" \1 ")
+    others = fold(chunks.filter(~is_plain))
+    # Compiling Unicode's classes takes milliseconds.
+    is_ascii = pc.all(pc.string_is_ascii(others), min_count=0).as_py()
+    others = pc.replace_substring_regex(others, r"(\W)" if is_ascii else _STANDS_ALONE, r" \1 ")
     return pc.replace_with_mask(pc.ascii_lower(chunks), ~is_plain, others)
 
 

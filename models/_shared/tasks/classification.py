@@ -115,4 +115,4 @@ class ClassificationTask(ReferenceModel):
         return self.hparams["lr"]
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        return torch.optim.Adam(self.parameters(), lr=self.learning_rate(), fused=True)
+        return torch.optim.Adam(self.parameters(), lr=self.learning_rate(), fused=self.may_fuse_optimizer)

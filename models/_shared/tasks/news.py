@@ -108,7 +108,7 @@ class NewsTask(ReferenceModel):
         return {"impression": batch.impression, "ranks": rank_lists}
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        return torch.optim.Adam(self.parameters(), lr=self.hparams["lr"], fused=True)
+        return torch.optim.Adam(self.parameters(), lr=self.hparams["lr"], fused=self.may_fuse_optimizer)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
