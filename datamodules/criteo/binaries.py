@@ -11,6 +11,7 @@ import yaml
 from datamodules.core.console import progress
 from datamodules.core.errors import DataError
 from datamodules.core.sources.files import RawFile
+from datamodules.core.storage.store import mapped
 from datamodules.criteo.batches import ColumnTable, RowTable, Table
 from datamodules.criteo.schema import CATEGORICAL, DENSE, ROW_WIDTH, Transform
 
@@ -96,7 +97,7 @@ def _mapped(path: Path, dtypes: Sequence[np.dtype], *shape: int) -> np.ndarray:
     cells = int(np.prod(shape))
     for dtype in dtypes:
         if size == cells * dtype.itemsize:
-            return np.asarray(np.memmap(path, dtype, "r", shape=shape))
+            return mapped(path, dtype, shape)
     needed = cells * dtypes[0].itemsize
     raise DataError(f"{path} has {size:,} bytes, and the {shape[0]:,} rows of label.bin need {needed:,}.")
 

@@ -100,6 +100,15 @@ def test_a_large_store_is_read_through_only_after_it_was_touched(root, tmp_path,
     assert batches(root, tmp_path) == expected
 
 
+def test_an_open_store_keeps_no_file_open(root):
+    def open_files():
+        return [path for path in Path("/proc/self/fd").iterdir() if "/stores/" in str(path.resolve())]
+
+    loader = MindDataModule(root=root).train_dataloader()
+    assert list(loader)
+    assert not open_files()
+
+
 def test_an_edit_that_keeps_the_size_and_the_time_is_noticed(root, tmp_path):
     before, news = batches(root, tmp_path), root / "train" / "news.tsv"
     status = news.stat()

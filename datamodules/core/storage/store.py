@@ -36,6 +36,13 @@ def array_file(folder: Path, name: str) -> Path:
     return folder / f"{name}.bin"
 
 
+def mapped(path: Path, dtype: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """A read-only memory map. Unlike NumPy's own, it keeps no file open."""
+    with pa.memory_map(str(path)) as file:
+        content = file.read_buffer()
+    return np.frombuffer(content, dtype, count=math.prod(shape)).reshape(shape)
+
+
 class DamagedStore(DataError):
     """Files of a store are missing, cut or changed. It can be built again."""
 
@@ -58,7 +65,7 @@ class StoredArray(NamedTuple):
             return self.place
         if 0 in self.shape:
             return np.empty(self.shape, self.dtype)
-        return np.asarray(np.memmap(self.place, self.dtype, "r", shape=self.shape))
+        return mapped(self.place, self.dtype, self.shape)
 
     def is_intact(self) -> bool:
         return xxhash.xxh3_64_hexdigest(self.load().reshape(-1).data) == self.digest
