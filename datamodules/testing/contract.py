@@ -170,7 +170,8 @@ class Contract:
     def test_nothing_is_learnt_from_held_out_data(self, case: Case, data: Any, tmp_path: Path) -> None:
         other = case.build(tmp_path / "other", held_out=1, cache_dir=data.cache_dir)
         assert _store_digests(other) != _store_digests(data)
-        assert other.fitted_state.digest == data.fitted_state.digest
+        assert other.fitted_state.digests() == data.fitted_state.digests()
+        assert other.sizes == data.sizes
         assert digests(other.train_dataloader()) == digests(data.train_dataloader())
 
     # Stores

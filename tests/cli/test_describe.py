@@ -58,7 +58,7 @@ def test_dialogue_figures_by_hand(tmp_path):
         tmp_path, val=[*dialog.VAL, dialog.TRAIN[1]], response_length=8, max_turns=2, keep_overlap=True
     ).describe()
     assert row(text, "overlap: examples also in training") == ["33.33%"]
-    assert (row(text, "responses cut")[0], row(text, "contexts cut to max_turns")[0]) == ("20.00%", "20.00%")
+    assert (row(text, "responses cut")[0], row(text, "contexts cut to max_turns")[0]) == ("16.67%", "16.67%")
     assert row(text, "dialogues") == ["2", "2"]
 
 

@@ -59,7 +59,7 @@ def test_the_batch_size_finder_stops_at_memory_or_at_the_data_and_training_start
     assert Tuner(trainer).scale_batch_size(model, datamodule=data) == data.batch_size == found
     model.trained.clear()
     trainer.fit(model, data)
-    assert model.trained == [batch for epoch in epochs(2, examples=100, batch_size=found) for batch in epoch]
+    assert model.trained == [batch for epoch in epochs(2, count=100, batch_size=found) for batch in epoch]
     assert data.hparams["batch_size"] == found
 
 

@@ -69,4 +69,4 @@ def test_the_new_corpus_downloads_and_reads_conllu(tmp_path, monkeypatch):
     found = [[(words[w], tags[t]) for w, t in zip(*row[1:], strict=True)] for row in sorted(rows(batch))]
     assert found == [[("it", "PRON"), ("'s", "AUX")], [("so", "ADV")]]
     with pytest.raises(DataError, match="has no file to train on"):
-        new_corpus.TaggingDataModule(root=tmp_path).prepare_data()
+        new_corpus.TaggingDataModule(root=tmp_path / "stores").prepare_data()

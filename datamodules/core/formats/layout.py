@@ -182,7 +182,7 @@ class PublishedColumns(Columns):
     """For the names that headers give each column, in lower case and with letters and digits only."""
     required: int
     """How many of the first columns every file has."""
-    quoting_sample_bytes: int = 1 << 17
+    quoting_sample_bytes: int = _SAMPLE_BYTES
 
     def merit(self, rows: Sequence[Row], separator: str) -> tuple[int, ...]:
         return min(usual_width(rows), self.required), separator == "\t"
