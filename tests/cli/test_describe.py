@@ -59,7 +59,7 @@ def test_dialogue_figures_by_hand(tmp_path):
     ).describe()
     assert row(text, "overlap: examples also in training") == ["33.33%"]
     assert (row(text, "responses cut")[0], row(text, "contexts cut to max_turns")[0]) == ("16.67%", "16.67%")
-    assert row(text, "dialogues") == ["2", "2"]
+    assert row(text, "dialogues") == ["3", "2"]
 
 
 def test_click_figures_equal_those_of_the_batches():

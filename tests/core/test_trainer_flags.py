@@ -11,9 +11,9 @@ def fit(data=None, **options):
     return model
 
 
-def epochs(count, **options):
+def epochs(number, **options):
     loader = Tiny(**options).train_dataloader()
-    return [[batch.example_id.tolist() for batch in loader] for _ in range(count)]
+    return [[batch.example_id.tolist() for batch in loader] for _ in range(number)]
 
 
 def test_fast_dev_run_takes_that_many_batches():

@@ -23,12 +23,16 @@ def separate_signs(chunks: pa.Array) -> pa.Array:
 
     Any other sign is a word by itself, and so is each character of a script that is written without spaces.
     """
-    is_plain = pc.ascii_is_alnum(chunks).to_numpy(zero_copy_only=False)  # most are, and skip the slow kernels
-    others = fold(chunks.filter(~is_plain))
-    # Compiling Unicode's classes takes milliseconds.
-    is_ascii = pc.all(pc.string_is_ascii(others), min_count=0).as_py()
-    others = pc.replace_substring_regex(others, r"(\W)" if is_ascii else _STANDS_ALONE, r" \1 ")
-    return pc.replace_with_mask(pc.ascii_lower(chunks), ~is_plain, others)
+    # Each kind of chunk gets the cheapest rule that is right for it. Most are just letters and digits.
+    is_ascii = np.asarray(pc.string_is_ascii(chunks))
+    has_signs = is_ascii & ~np.asarray(pc.ascii_is_alnum(chunks))
+    spaced = pc.ascii_lower(chunks)
+    with_signs = pc.replace_substring_regex(spaced.filter(has_signs), r"(\W)", r" \1 ")
+    spaced = pc.replace_with_mask(spaced, has_signs, with_signs)
+    if is_ascii.all():
+        return spaced
+    others = pc.replace_substring_regex(fold(chunks.filter(~is_ascii)), _STANDS_ALONE, r" \1 ")
+    return pc.replace_with_mask(spaced, ~is_ascii, others)
 
 
 def lowercase(chunks: pa.Array) -> pa.Array:
