@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from datamodules.core.errors import quote
+from datamodules.core.errors import DataError, quote
 from datamodules.core.formats.blocks import Cells
 from datamodules.core.text.vocabulary import fold
 from datamodules.table.numbers import NUMBER, matches
@@ -95,6 +95,19 @@ def refuse_marks_of_no_label(blocks: Sequence[Cells], label: str) -> None:
         cells, row = _first_with(blocks, label, value)
         cause = f"{label} is {quote(value)}, which marks a row with no label."
         raise cells.error(row, f"{cause} Remove such rows or give them a class's name, as with a transform.")
+
+
+def refuse_numbers_or_names(blocks: Sequence[Cells], label: str, names: Sequence[str]) -> None:
+    """A `Dataset` may call its classes 1 to 5. A table that was made from it has their numbers, 0 to 4."""
+    blocks = [cells for cells in blocks if label not in cells.class_names]
+    values = set(_distinct(blocks, label).to_pylist())
+    name_of_number = {str(number): name for number, name in enumerate(names)}
+    fits_both = values <= name_of_number.keys() and values <= set(names)
+    if fits_both and any(name_of_number[value] != value for value in values):
+        raise DataError(
+            f"{blocks[0].source}: {label} could hold the classes' names or their numbers, which differ. "
+            "Give this split as a Dataset with the same ClassLabel."
+        )
 
 
 def _keys(spellings: pa.Array) -> list[str]:

@@ -13,7 +13,7 @@ from datamodules.core.errors import DataError
 from datamodules.core.storage.ragged import Ragged
 from datamodules.core.storage.store import Store, StoreWriter
 from datamodules.core.text.vocabulary import Vocabulary
-from datamodules.table.labels import Classes, is_minus_one
+from datamodules.table.labels import Classes, is_minus_one, refuse_numbers_or_names
 from datamodules.table.numbers import read_numbers
 from datamodules.table.rows import TableRows, has_labels
 
@@ -24,6 +24,7 @@ def fit(rows: TableRows, min_count: int, writer: StoreWriter) -> None:
     if schema.label and schema.task == "classification":
         classes = Classes.fit(rows.blocks, schema.label)
         sizes["classes"] = classes.names
+        writer.meta["classes_are_a_datasets"] = schema.label in rows.blocks[0].class_names
         writer.append_strings("vocabulary.classes", classes.names)
         writer.count("labels read as another spelling of the same class", classes.respelt)
     elif schema.label:
@@ -53,7 +54,7 @@ def _mean_and_deviation(values: np.ndarray) -> dict[str, Any]:
 
 
 def encode(rows: TableRows, split: str, max_length: int, fitted: Store, writer: StoreWriter) -> None:
-    labels = _labels(rows, split, fitted.meta["sizes"])
+    labels = _labels(rows, split, fitted)
     if labels is not None:
         writer.append("labels", labels)
     writer.meta["unlabelled"] = labels is None and split == "test"
@@ -68,7 +69,8 @@ def encode(rows: TableRows, split: str, max_length: int, fitted: Store, writer: 
         writer.meta["input_rows"] = len(rows.is_example)
 
 
-def _labels(rows: TableRows, split: str, sizes: dict[str, Any]) -> np.ndarray | None:
+def _labels(rows: TableRows, split: str, fitted: Store) -> np.ndarray | None:
+    sizes = fitted.meta["sizes"]
     label = rows.schema.label
     if label is None or sizes["task"] is None or not has_labels(rows, split):
         return None
@@ -79,6 +81,8 @@ def _labels(rows: TableRows, split: str, sizes: dict[str, Any]) -> np.ndarray | 
             return None
     if sizes["task"] == "regression":
         return _targets(rows, label)
+    if fitted.meta.get("classes_are_a_datasets"):
+        refuse_numbers_or_names(rows.blocks, label, classes.names)
     return np.concatenate([np.empty(0, np.int64), *(classes.encode(cells, label) for cells in rows.blocks)])
 
 

@@ -304,3 +304,16 @@ def test_rows_that_a_column_marks_as_held_out_do_not_train():
 def test_a_text_with_a_separator_and_the_columns_name_is_no_header():
     data = both("a.csv", spelt([HEADER, *ROWS]), predict=write("new.csv", "text\na\nb|text\nc|d\n"))
     assert len(data.predict_dataloader().dataset) == 3
+
+
+def test_labels_that_could_be_a_datasets_class_names_or_numbers_are_refused():
+    from datasets import ClassLabel, Dataset
+
+    def stars(numbers):
+        rows = Dataset.from_dict({"text": [f"note {n}" for n in range(len(numbers))], "label": numbers})
+        return rows.cast_column("label", ClassLabel(names=["1", "2", "3"]))
+
+    data = TableDataModule(train=stars([0, 1, 2] * 9), test=stars([1, 2]))
+    assert [label for _, label in examples(data, "test")] == ["2", "3"]
+    with pytest.raises(DataError, match="names or their numbers"):
+        replace(data, test=data.test.to_pandas()).prepare_data()

@@ -108,7 +108,8 @@ def test_real_corpora_have_their_published_counts(real, variant, folder, counts,
         for loader in (data.train_dataloader(), data.val_dataloader(), data.predict_dataloader())
     ]
     assert (found[0] + found[1], found[2]) == (counts[0] + counts[1], counts[2])
-    assert (found[1], len(data.sizes["classes"])) == (pytest.approx(counts[1], abs=1), classes)
+    spread = 90 if variant == "banking77" else 0  # three deviations of its hold-out
+    assert (found[1], len(data.sizes["classes"])) == (pytest.approx(counts[1], abs=spread), classes)
 
 
 def test_labels_that_are_numbers():
