@@ -20,7 +20,7 @@ from datamodules.core.errors import DataError, unknown
 from datamodules.core.options import FIXED_IN_MID_EPOCH, Shapes, select
 from datamodules.core.prepare.steps import PreparingSteps
 from datamodules.core.runtime import fit_loop
-from datamodules.core.runtime.loader import Cursor, Gather, Loader, PerRank, TrainLoader
+from datamodules.core.runtime.loader import Cursor, Gather, Loader, PerRank, TrainLoader, gather_of_rank
 from datamodules.core.runtime.vocabulary_check import DIGEST, FittedLink
 from datamodules.core.sampling.grouping import GroupedPlan
 from datamodules.core.sampling.plan import FixedPlan, Plan, Shard
@@ -225,8 +225,7 @@ class CorpusDataModule(SharedOptions, PreparingSteps, RemembersArguments, Lightn
 
     def _whole_batch(self, store: Store) -> Any:
         plan, gather = self.examples(store, "predict")
-        if isinstance(gather, PerRank):
-            gather = gather.gather_for(Shard())
+        gather = gather_of_rank(gather, Shard())
         return gather(np.arange(plan.size(world_size=1)), 0)
 
     def save_fitted(self, path: str | Path) -> None:

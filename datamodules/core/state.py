@@ -195,7 +195,7 @@ class ModuleState:
                 if not self.settings.declared[name].paths and name != "cache_dir"
             },
         )
-        finder.goes_on_training = self.saved is not None
+        finder.has_given_state = self.saved is not None
         if self.saved and self.saved.fitted and "variant" not in self.settings.set_by_user:
             finder.uses_published = self.saved.fitted.meta.get(TRAINED_ON, {}).get("published", True)
         name = module.corpus if module.variant == module.corpus else f"{module.corpus}-{module.variant}"

@@ -16,7 +16,7 @@ from datamodules.core.errors import DataError, require_at_least, require_delimit
 from datamodules.core.module import CorpusDataModule, Split, Stage
 from datamodules.core.options import Shapes, option
 from datamodules.core.prepare.steps import Step
-from datamodules.core.runtime.loader import Loader, PerRank
+from datamodules.core.runtime.loader import Loader, PerRank, gather_of_rank
 from datamodules.core.sampling.plan import Shard
 from datamodules.core.sources import memory
 from datamodules.core.sources.finder import Data
@@ -207,7 +207,7 @@ class LanguageModelDataModule(CorpusDataModule):
     def count_shared(self, training: Store, held_out: Store) -> int:
         """A published corpus repeats its headings, and is used as it is."""
         names_files = any(data is not None for data in (self.train, self.val, self.test, self.extra_val))
-        if self.chosen_variant().has_own_files and not names_files:
+        if self.chosen_variant().brings_files and not names_files:
             return 0
         has_start = "start" in self.fitted_state.meta["special"]["tokens"]
         return count_shared_documents(training, held_out, has_start=has_start, has_end=self.eos)
@@ -259,8 +259,7 @@ class LanguageModelDataModule(CorpusDataModule):
             return None
         store = self.store("predict")
         gather = self._rows(store, "predict", documents=True).gather
-        if isinstance(gather, PerRank):
-            gather = gather.gather_for(Shard())  # evaluation rows do not depend on the ranks
+        gather = gather_of_rank(gather, Shard())  # evaluation rows do not depend on the ranks
         stored = gather(batch.example_id.cpu().numpy(), 0).document.numpy()
         stored[:, : self.context_length] = -1
         numbers = np.where(stored < 0, -1, store.array("input_row").take(stored))

@@ -105,9 +105,7 @@ class Contract:
         expected = digests(batches), digests(loader)
 
         resumed = replace(data).train_dataloader()
-        gather = resumed.gather
-        if isinstance(gather, loaders.PerRank):
-            gather = gather.gather_for(Shard())
+        gather = loaders.gather_of_rank(resumed.gather, Shard())
         gathered = []
 
         def counting_gather(ids: np.ndarray, epoch: int) -> Any:

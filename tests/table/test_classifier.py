@@ -1,4 +1,5 @@
 import csv
+import random
 from pathlib import Path
 
 import numpy as np
@@ -127,3 +128,18 @@ def test_the_prediction_file_has_every_classs_probability():
     assert header == ["example_id", "prediction", "probability", "probability_no", "probability_yes"]
     assert [row[:2] for row in rows] == [["0", "yes"], ["1", "yes"]]
     assert [float(cell) for cell in rows[0][2:]] == pytest.approx([0.75, 0.25, 0.75])
+
+
+def test_copies_of_rows_with_random_labels_score_no_better_than_chance():
+    draw = random.Random(0)
+    lines = [f"w{number} v{number},{draw.choice('ab')}\n" for number in range(1000)]
+    Path("copies.csv").write_text("text,label\n" + "".join(lines * 3))
+    data = TableDataModule(train="copies.csv", batch_size=64)
+    torch.manual_seed(0)
+    model = Classifier(data.sizes, lr=0.01)
+    trainer = quiet_trainer(max_epochs=4)
+    trainer.fit(model, data)
+    (held_out,) = trainer.validate(model, data, verbose=False)
+    (memorised,) = trainer.validate(model, data.train_dataloader(), verbose=False)
+    assert memorised["val/accuracy"] > 0.9
+    assert held_out["val/accuracy"] == pytest.approx(0.5, abs=0.15)  # three deviations for 100 rows

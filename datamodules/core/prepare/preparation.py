@@ -213,9 +213,6 @@ class Preparation:
                 self.stores[split] = store
         return self.stores.get(split)
 
-    def is_ready(self, split: str) -> bool:
-        return self._find(split) is not None
-
     def prepare(self, splits: Iterable[str]) -> None:
         """Open the stores of `splits`. Missing ones are built in one go, so no file is read twice."""
         missing = [split for split in splits if not self._find(split)]
@@ -313,7 +310,7 @@ class Preparation:
         return writer.in_memory()
 
     def count_shared(self, split: str) -> int:
-        """For a held-out split with files of its own: its rows that are also in training."""
+        """The rows of a held-out split that are also in training."""
         training = self.stores.get("train")
         if training is None or split in ("train", "predict"):
             return 0

@@ -9,13 +9,15 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.loops.fetchers import _DataFetcher
 from lightning.pytorch.plugins.environments import SLURMEnvironment
 
 from datamodules.core.runtime.passes import EpochPasses, Pass
+
+OwnCallback = TypeVar("OwnCallback", bound=Callback)
 
 
 class Position(NamedTuple):
@@ -58,12 +60,20 @@ def checkpoint_to_restore() -> Any:
     return None
 
 
+def callback_of(trainer: Trainer, kind: type[OwnCallback]) -> OwnCallback:
+    """The Trainer's callback of this class, which is added if there is none."""
+    callbacks = trainer.callbacks  # type: ignore[attr-defined]
+    for callback in callbacks:
+        if isinstance(callback, kind):
+            return callback
+    added = kind()
+    callbacks.append(added)
+    return added
+
+
 def follow(trainer: Trainer) -> "_FollowFit":
     """Have `trainer` write checkpoints that resume exactly."""
-    callbacks = trainer.callbacks  # type: ignore[attr-defined]
-    if not any(isinstance(callback, _FollowFit) for callback in callbacks):
-        callbacks.append(_FollowFit())
-    return next(callback for callback in callbacks if isinstance(callback, _FollowFit))
+    return callback_of(trainer, _FollowFit)
 
 
 def begin_pass(trainer: Trainer, loader: object, steps: int) -> AbstractContextManager[Pass]:

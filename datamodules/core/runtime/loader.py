@@ -41,6 +41,10 @@ class PerRank(Generic[Batch]):
     """Whether every rank gets every example."""
 
 
+def gather_of_rank(gather: Gather[Batch] | PerRank[Batch], shard: Shard) -> Gather[Batch]:
+    return gather.gather_for(shard) if isinstance(gather, PerRank) else gather
+
+
 def current_shard() -> Shard:
     """This process's share: by the running Trainer, or else by `torch.distributed`."""
     if trainer := fit_loop.running_trainer():
@@ -110,7 +114,7 @@ class Loader(Generic[Batch]):
                 self._checked_checkpoint = trainer.ckpt_path
         steps = plan.batches(epoch, self._shard(), start)
         gpu = _gpu()
-        gather = self.gather.gather_for(current_shard()) if isinstance(self.gather, PerRank) else self.gather
+        gather = gather_of_rank(self.gather, current_shard())
 
         def build(ids: np.ndarray) -> Batch:
             batch = gather(ids, epoch)

@@ -9,6 +9,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import nn
 
 from datamodules.core.errors import DataError, changes
+from datamodules.core.runtime.fit_loop import callback_of
 from datamodules.core.storage.fitted import is_same_state, is_saved_state, read_checkpoint, states_in
 
 DIGEST = "vocabulary_digest"
@@ -60,12 +61,7 @@ class FittedLink:
 
     def keep_in_checkpoints(self, trainer: Trainer) -> None:
         """Lightning saves only the DataModule that it was given, and it may have been given just a loader."""
-        callbacks = trainer.callbacks  # type: ignore[attr-defined]
-        keeper = next((callback for callback in callbacks if isinstance(callback, _KeepFittedStates)), None)
-        if keeper is None:
-            keeper = _KeepFittedStates()
-            callbacks.append(keeper)
-        keeper.keep(self, trainer.lightning_module)
+        callback_of(trainer, _KeepFittedStates).keep(self, trainer.lightning_module)
 
 
 def _sizes_in(model: nn.Module) -> Iterator[Mapping[str, Any]]:
@@ -86,22 +82,22 @@ class _KeepFittedStates(Callback):
     def __init__(self) -> None:
         self._model: Callable[[], LightningModule | None] = lambda: None
         self._entries: dict[str, Entries] = {}
-        self._is_of_a_finished_fit = False
+        self._has_new_fit_begun = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process starts afresh."""
         return type(self), ()
 
     def keep(self, link: FittedLink, model: LightningModule) -> None:
-        if self._is_of_a_finished_fit or self._model() is not model:
+        if self._has_new_fit_begun or self._model() is not model:
             self._entries = {}
-        self._is_of_a_finished_fit = False
+        self._has_new_fit_begun = False
         self._model = weakref.ref(model)
         if link.vocabulary_digest not in self._entries:
             self._entries[link.vocabulary_digest] = link.checkpoint_entries()
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._is_of_a_finished_fit = True
+        self._has_new_fit_begun = True
 
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
@@ -111,11 +107,13 @@ class _KeepFittedStates(Callback):
         trained_with = [next(iter(entries.values())) for entries in self._entries.values()]
         present = [key for key, value in checkpoint.items() if is_saved_state(value)]
         has_users_module = getattr(trainer, "datamodule", None) is not None and not present
-        if len(trained_with) > 1 or has_users_module:  # which keeps its place, and its options
-            for key in present:
-                del checkpoint[key]
+        needs_spare_keys = len(trained_with) > 1 or has_users_module  # whose own entries must stay
+        if not needs_spare_keys and any(is_same_state(checkpoint[key], trained_with[0]) for key in present):
+            return
+        for key in present:
+            del checkpoint[key]
+        if needs_spare_keys:
             checkpoint.update({f"{SPARE_KEY}_{number}": state for number, state in enumerate(trained_with)})
-        elif not any(is_same_state(checkpoint[key], trained_with[0]) for key in present):
-            for key in present:
-                del checkpoint[key]
-            checkpoint.update(*self._entries.values())
+        else:
+            (entries,) = self._entries.values()
+            checkpoint.update(entries)

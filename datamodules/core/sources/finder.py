@@ -31,7 +31,7 @@ def absolute(data: Any) -> Any:
         return str(Path(data).expanduser().absolute())
     if isinstance(data, Path):
         return data.expanduser().absolute()
-    if isinstance(data, dict) and type(data) is dict:
+    if type(data) is dict:  # and not a DatasetDict
         return {name: absolute(paths) for name, paths in data.items()}
     if isinstance(data, list | tuple) and not memory.is_in_memory(data):
         return [absolute(path) for path in data]
@@ -63,7 +63,7 @@ class Finder:
         self.encoding = encoding
         self.cache = cache
         self.choices = choices
-        self.goes_on_training = False
+        self.has_given_state = False
         """Whether a fitted state was given."""
         self.uses_published = True
         """False for a state from the user's own files, so that the variant's are not fetched unasked."""
@@ -84,7 +84,7 @@ class Finder:
         try:
             return self.sources(role)
         except DataError:
-            if self.goes_on_training and role != "train":
+            if self.has_given_state and role != "train":
                 return []
             raise
 
@@ -120,7 +120,7 @@ class Finder:
             raise DataError(
                 "The fitted state is from files of your own. Name files with train, val or predict."
             )
-        elif self.variant.has_own_files:
+        elif self.variant.brings_files:
             found = self._published()
         else:
             raise DataError(
@@ -217,7 +217,7 @@ class Finder:
     @property
     def _gone_hint(self) -> str:
         hint = " If the checkpoint named it, name other files in its place, with val, test or predict."
-        return hint if self.goes_on_training else ""
+        return hint if self.has_given_state else ""
 
     def _located(self, place: str | Path) -> str | Path:
         """A relative path is below `root`, or else below the current folder."""
@@ -265,7 +265,7 @@ class Finder:
 
     def _hint(self, listing: list[Listed]) -> str:
         for name, other in self.variants.items():
-            is_published = other.has_own_files and not other.generate
+            is_published = other.brings_files and not other.generate
             if is_published and name != self.variant_name and roots.has_training_files(listing, other):
                 return f" It seems to hold the {name} variant (--data.variant {name})."
         return ""
@@ -279,7 +279,7 @@ class Finder:
         if self.root and (is_url(self.root) or Path(self.root).exists()):
             found = self._in_root()
         else:
-            was_published = self.goes_on_training and self.uses_published and not self.root
+            was_published = self.has_given_state and self.uses_published and not self.root
             found = self._published() if was_published else {}
         return {role: sources for role, sources in found.items() if role != "train"}
 

@@ -62,5 +62,5 @@ class Variant:
     """Corrects what was found in a root folder, where names alone do not tell the splits."""
 
     @property
-    def has_own_files(self) -> bool:
+    def brings_files(self) -> bool:
         return bool(self.downloads or self.fetch or self.generate)
